@@ -1,0 +1,59 @@
+"""Class maps of large orthophoto mosaics, by k-means over their histogram."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from gpuhist._version import __version__
+from gpuhist.errors import GpuhistError, InputError, Notice, OptionError, OutputError
+
+if TYPE_CHECKING:
+    from gpuhist.api import distance_map, fit, histogram, segment, segment_stack
+    from gpuhist.batches import BatchResult, batch
+    from gpuhist.counts import Histogram
+    from gpuhist.evaluation import evaluate
+    from gpuhist.files import distance_file, segment_file
+    from gpuhist.metrics import Scores
+    from gpuhist.model import Model
+    from gpuhist.otsu import threshold_multiotsu
+    from gpuhist.result import Result
+    from gpuhist.sample import sample_image
+
+__all__ = [
+    "BatchResult",
+    "GpuhistError",
+    "Histogram",
+    "InputError",
+    "Model",
+    "Notice",
+    "OptionError",
+    "OutputError",
+    "Result",
+    "Scores",
+    "__version__",
+    "batch",
+    "distance_file",
+    "distance_map",
+    "evaluate",
+    "fit",
+    "histogram",
+    "sample_image",
+    "segment",
+    "segment_file",
+    "segment_stack",
+    "threshold_multiotsu",
+]
+
+# Imported on first use, so that `gpuhist --help` does not wait for NumPy and Numba.
+_MODULES = ("api", "files", "otsu", "batches", "evaluation", "sample")
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for module in (importlib.import_module(f"gpuhist.{module}") for module in _MODULES):
+            if hasattr(module, name):
+                return globals().setdefault(name, getattr(module, name))
+    raise AttributeError(f"module 'gpuhist' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

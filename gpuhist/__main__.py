@@ -1,0 +1,3 @@
+from gpuhist.cli import main
+
+main()

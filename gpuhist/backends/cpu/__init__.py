@@ -1,0 +1,46 @@
+"""The CPU backend: NumPy arrays, with hot loops that Numba compiles and that release the GIL."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+
+from gpuhist.backends.cpu.cluster import assign, embed, lloyd
+from gpuhist.backends.cpu.count import color_counter, count_bins, count_levels, survey
+from gpuhist.backends.cpu.label import label
+from gpuhist.backends.cpu.project import moments, project, square_range
+from gpuhist.backends.cpu.smooth import smooth
+from gpuhist.blocks import HostArray
+
+__all__ = [
+    "assign",
+    "color_counter",
+    "count_bins",
+    "count_levels",
+    "embed",
+    "label",
+    "lloyd",
+    "moments",
+    "project",
+    "smooth",
+    "square_range",
+    "survey",
+]
+
+name = "cpu"
+xp = np
+CELL_BYTES = 1 << 21
+
+
+def session(resident: HostArray | None = None) -> AbstractContextManager[None]:
+    return nullcontext()
+
+
+def upload(array: HostArray) -> HostArray:
+    return array
+
+
+def download(array: HostArray, out: HostArray | None = None) -> HostArray:
+    if out is None:
+        return array
+    out[...] = array
+    return out

@@ -1,0 +1,60 @@
+"""How loops are compiled, and the forms in which they take pixels."""
+
+import logging
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+from gpuhist.blocks import Array, Block
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Lanes = tuple[int, ...]
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use. No fastmath: results must match the GPU's to the bit."""
+    return cast(Function, numba.njit(function, nogil=True, cache=True, error_model="numpy"))
+
+
+def inlined(function: Function) -> Function:
+    """A part of a kernel. Keep it in its caller's file, which is all that the cache watches."""
+    compiled = numba.njit(function, forceinline=True, error_model="numpy", no_cpython_wrapper=True)
+    return cast(Function, compiled)
+
+
+def lanes(bands: int) -> Lanes:
+    """A tuple's length is a constant to the compiler, so loops over few bands vectorise."""
+    return (0,) * bands if bands <= 4 else ()
+
+
+def flat(array: Array | None) -> Array:
+    """A flat, read-only view: Numba would compile a writable one separately."""
+    if array is None:
+        return None
+    view = array.reshape(-1)
+    view.flags.writeable = False
+    return view
+
+
+def flat_block(block: Block) -> tuple[Array, Array]:
+    return flat(block.pixels), flat(block.valid)
+
+
+@cache
+def _announce() -> None:
+    logging.getLogger("gpuhist").info("Compiling loops for this machine; later runs reuse them.")
+
+
+class _CompileListener(event.Listener):  # type: ignore[misc]
+    def on_start(self, compilation: Any) -> None:
+        if compilation.data["dispatcher"].py_func.__module__.startswith("gpuhist"):
+            _announce()
+
+    def on_end(self, compilation: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileListener())

@@ -1,0 +1,297 @@
+"""A map for each of many images."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, Unpack
+
+from gpuhist import backends, files, methods
+from gpuhist.blocks import Window
+from gpuhist.classes import spreadsheet
+from gpuhist.engine.runners import Channel, Part, Progress, client_for, no_progress, runner_for
+from gpuhist.engine.stored import UnreadableImagesError
+from gpuhist.errors import GpuhistError, InputError, OptionError, OutputExistsError, StorageError
+from gpuhist.io import metadata
+from gpuhist.io.inputs import Inputs, expand, is_zarr, locations, open_image
+from gpuhist.io.locations import PathLike, absolute, is_remote, shown
+from gpuhist.io.staging import exists, load_bytes, save_bytes, writing
+from gpuhist.model import Model
+from gpuhist.scans import stored_scan
+from gpuhist.settings import Classes, FitOptions, Settings, check
+
+SUMMARY = "summary.csv"
+_COLUMNS = ("input", "output", "status", "error", "method", "k", "thresholds")
+_ONE_IMAGE_BYTES = 200 * 10**6
+
+
+@dataclass(frozen=True)
+class BatchRow:
+    """What became of one image. `counts` are the pixels of classes 1 to k."""
+
+    input: str
+    output: str
+    status: Literal["done", "skipped", "failed"]
+    error: str | None = None
+    method: str | None = None
+    k: int | None = None
+    device: str | None = None
+    centers: list[Any] | None = None
+    thresholds: list[float] | None = None
+    counts: list[int] | None = None
+
+
+@dataclass(frozen=True)
+class BatchResult:
+    """A row for each image, in order, and the model if all share one."""
+
+    rows: list[BatchRow]
+    model: Model | None
+    summary: str
+
+    @property
+    def failed(self) -> list[BatchRow]:
+        return [row for row in self.rows if row.status == "failed"]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What the images have in common, or None where they differ; their total counts; each."""
+        made = [row for row in self.rows if row.counts]
+
+        def common(name: str) -> Any:
+            values = [getattr(row, name) for row in made]
+            return values[0] if values and values.count(values[0]) == len(values) else None
+
+        shared = {name: common(name) for name in ("method", "k", "centers", "thresholds")}
+        counts = [sum(c) for c in zip(*(row.counts or () for row in made), strict=False)]
+        return {
+            **shared,
+            "device": "+".join(sorted({row.device for row in made if row.device})) or None,
+            "counts": counts if shared["k"] else None,
+            "summary": self.summary,
+            "images": [asdict(row) for row in self.rows],
+        }
+
+
+def batch(
+    sources: Inputs,
+    folder: PathLike,
+    k: Classes = None,
+    *,
+    smooth: int | None = None,
+    model: Model | PathLike | None = None,
+    shared_model: bool = False,
+    format: str = "tif",
+    overwrite: bool = False,
+    progress: Progress | None = None,
+    **options: Unpack[FitOptions],
+) -> BatchResult:
+    """Write a map of each image into `folder`, and summary.csv with a row for each.
+
+    Each image gets its own model, unless `model` is given or `shared_model` fits one on all.
+    A bad image is listed and does not stop the rest. Maps that the same settings made from
+    the same inputs are skipped; `overwrite` replaces others.
+    """
+    settings, target = check(options, FitOptions, k=k, smooth=smooth), absolute(folder)
+    if f".{format}" not in metadata.MAP_SUFFIXES:
+        raise OptionError(f"`format` must be tif, zarr or png, not {format!r}")
+    if model is not None and shared_model:
+        raise OptionError("give either `model` or `shared_model`")
+    if settings.method != "auto":
+        methods.check_options(methods.named(settings.method), settings)
+    if target in locations(sources) or is_zarr(target):
+        raise OptionError(f"{shown(target)} is an input or a Zarr store; choose another folder")
+    common = files.given_model(model, settings)
+    images = expand(sources, skip=target)
+    outputs = [f"{target}/{name}" for name in _output_names(sources, images, format)]
+    summary = f"{target}/{SUMMARY}"
+    if exists(summary) and not overwrite and ",".join(_COLUMNS).encode() not in load_bytes(summary):
+        raise OutputExistsError(f"{shown(summary)} is not a batch's; use --overwrite to replace it")
+
+    with client_for(settings.scheduler) as client:
+        if client is None:
+            backends.choose(settings.device)
+        failures: dict[str, str] = {}
+        if shared_model:
+            common = _fit_on_all(images, settings, client, progress, failures)
+        failures |= _clashes(images, outputs)
+        with writing(target):
+            if not is_remote(target):
+                Path(target).mkdir(parents=True, exist_ok=True)
+        portable, lean = (
+            replace(settings, scheduler=None),
+            common and replace(common, histogram=None),
+        )
+        jobs = [
+            files.Job([image], output, portable, lean, overwrite)
+            for image, output in zip(images, outputs, strict=True)
+        ]
+        made = iter(_run([job for job in jobs if job.images[0] not in failures], client, progress))
+    rows = [
+        _failed(job, failures[job.images[0]]) if job.images[0] in failures else next(made)
+        for job in jobs
+    ]
+    save_bytes(summary, _as_csv(rows))
+    return BatchResult(rows, common, shown(summary))
+
+
+def _output_names(sources: Inputs, images: Sequence[str], format: str) -> list[str]:
+    """Paths below the inputs' common folder. Images that would share a name keep their suffix."""
+
+    def plain(location: str) -> str:
+        return "/" + shown(location).partition("://")[2] if is_remote(location) else location
+
+    listed = set(images)
+    roots = [str(Path(plain(n)).parent) if n in listed else plain(n) for n in locations(sources)]
+    root = os.path.commonpath(roots)
+    paths = [Path(plain(image)).relative_to(root) for image in images]
+    stems = Counter(str(path.with_suffix("")).casefold() for path in paths)
+    short = (
+        p.with_suffix("") if stems[str(p.with_suffix("")).casefold()] == 1 else p for p in paths
+    )
+    names, seen = [], Counter[str]()
+    for name in (path.as_posix() for path in short):
+        while seen[name.casefold()]:  # some file systems ignore case
+            seen[name.casefold()] += 1
+            name += f"~{seen[name.casefold()]}"
+        seen[name.casefold()] = 1
+        names.append(f"{name}.{format}")
+    return names
+
+
+def _clashes(images: Sequence[str], outputs: Sequence[str]) -> dict[str, str]:
+    def real(location: str) -> str:
+        return location if is_remote(location) else os.path.realpath(location)
+
+    inputs = set(map(real, images))
+    pairs = zip(images, outputs, strict=True)
+    return {
+        i: f"{shown(o)} is an input; choose another folder" for i, o in pairs if real(o) in inputs
+    }
+
+
+def _fit_on_all(
+    images: Sequence[str],
+    settings: Settings,
+    client: Any,
+    progress: Progress | None,
+    failures: dict[str, str],
+) -> Model | None:
+    """Fit on the images that can be read, and add the others to `failures`."""
+    sources = {}
+    for image in images:
+        try:
+            sources[image] = open_image(image, settings)
+        except (InputError, StorageError) as error:
+            failures[image] = str(error)
+    while sources:
+        try:
+            scan = stored_scan(list(sources.values()), settings, None, client, progress)
+            scan.keeps = False
+            return files.fit_stored(scan, settings)
+        except UnreadableImagesError as error:
+            names = list(sources)
+            for index, message in error.failures.items():
+                failures[names[index]] = message
+                del sources[names[index]]
+    return None
+
+
+@dataclass(frozen=True)
+class _EachImage:
+    jobs: Sequence[files.Job]
+
+    def __call__(self, part: Part, channel: Channel) -> None:
+        def stoppable(title: str, pixels: int) -> Any:
+            return lambda done: channel.check()
+
+        channel.check()
+        channel.send((part.image, _process(self.jobs[part.image], None, stoppable, threads=1)))
+        channel.advance(1)
+
+
+def _run(jobs: Sequence[files.Job], client: Any, progress: Progress | None) -> list[BatchRow]:
+    """Many images run side by side; a few run in turn, each on all workers."""
+    if not jobs:
+        return []
+    runner = runner_for(client, jobs[0].settings.memory, _ONE_IMAGE_BYTES)
+    if len(jobs) < 2 * runner.workers:
+        return [_process(job, client, progress) for job in jobs]
+    rows: dict[int, BatchRow] = {}
+
+    def receive(message: tuple[int, BatchRow]) -> None:
+        index, row = message
+        if client and row.status != "failed" and not exists(jobs[index].target):
+            row = _failed(
+                jobs[index],
+                "a worker wrote its map where the client cannot see it; use shared storage",
+            )
+        rows[index] = row
+
+    parts = [Part(index, Window(0, 0, 1, 1)) for index in range(len(jobs))]
+    runner.stream(_EachImage(jobs), parts, (progress or no_progress)("Images", len(jobs)), receive)
+    return [rows[index] for index in range(len(jobs))]
+
+
+def _process(
+    job: files.Job, client: Any, progress: Progress | None, threads: int | None = None
+) -> BatchRow:
+    try:
+        fingerprint, stored = job.fingerprint(), {}
+        if exists(job.target):
+            with suppress(InputError):
+                stored = metadata.read(job.target)
+        if stored.get(metadata.JOB) == fingerprint:
+            model = Model.from_json(stored[metadata.MODEL])
+            return _made(job, "skipped", model, json.loads(stored[metadata.COUNTS]), None)
+        if stored and not job.overwrite:
+            raise OutputExistsError(
+                f"{shown(job.target)} exists, from another input or other settings; "
+                "use --overwrite to replace it"
+            )
+        if not is_remote(job.target):
+            with writing(job.target):
+                Path(job.target).parent.mkdir(parents=True, exist_ok=True)
+        result = job.segment(client, progress, threads, fingerprint)
+    except (GpuhistError, MemoryError) as error:
+        return _failed(job, str(error) or "out of memory")
+    return _made(job, "done", result.model, result.counts.tolist(), result.device)
+
+
+def _made(
+    job: files.Job,
+    status: Literal["done", "skipped"],
+    model: Model,
+    counts: list[int],
+    device: str | None,
+) -> BatchRow:
+    thresholds = None if model.thresholds is None else model.thresholds.tolist()
+    found = model.method, model.k, device, model.centers.tolist(), thresholds, counts
+    return BatchRow(shown(job.images[0]), shown(job.target), status, None, *found)
+
+
+def _failed(job: files.Job, message: str) -> BatchRow:
+    return BatchRow(shown(job.images[0]), shown(job.target), "failed", message)
+
+
+def _as_csv(rows: Sequence[BatchRow]) -> bytes:
+    classes = max(row.k or 0 for row in rows)
+    table: list[list[object]] = [[*_COLUMNS, *(f"class_{label + 1}" for label in range(classes))]]
+    for row in rows:
+        thresholds = row.thresholds and json.dumps(row.thresholds)
+        counts = [*(row.counts or ()), *[None] * (classes - (row.k or 0))]
+        table.append(
+            [
+                row.input,
+                row.output,
+                row.status,
+                row.error,
+                row.method,
+                row.k,
+                thresholds or None,
+                *counts,
+            ]
+        )
+    return spreadsheet(table)

@@ -1,0 +1,81 @@
+"""Pixels in memory: a block of them, and where it lies in its image."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+from numpy.typing import NDArray
+
+Array: TypeAlias = Any  # a NumPy or a CuPy array, whichever the backend in use holds
+HostArray: TypeAlias = NDArray[Any]
+
+
+class Block(NamedTuple):
+    """Contiguous, native-endian pixels `(y, x, band)`; `valid` is None where all are."""
+
+    pixels: Array
+    valid: Array | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in self if part is not None)
+
+    def crop(self, index: Any) -> "Block":
+        return Block(self.pixels[index], None if self.valid is None else self.valid[index])
+
+
+class Window(NamedTuple):
+    """A rectangle of pixels. `bottom` and `right` lie just outside it."""
+
+    top: int
+    left: int
+    bottom: int
+    right: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return max(0, self.bottom - self.top), max(0, self.right - self.left)
+
+    @property
+    def size(self) -> int:
+        rows, columns = self.shape
+        return rows * columns
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.top, self.bottom), slice(self.left, self.right)
+
+    def __and__(self, other: "Window") -> "Window":
+        return Window(
+            max(self.top, other.top),
+            max(self.left, other.left),
+            min(self.bottom, other.bottom),
+            min(self.right, other.right),
+        )
+
+    def moved(self, down: int, across: int) -> "Window":
+        return Window(self.top + down, self.left + across, self.bottom + down, self.right + across)
+
+    def grown(self, rim: int) -> "Window":
+        return Window(self.top - rim, self.left - rim, self.bottom + rim, self.right + rim)
+
+    def within(self, outer: "Window") -> tuple[slice, slice]:
+        """This window's place in an array that holds `outer`."""
+        return self.moved(-outer.top, -outer.left).slices
+
+    def thinned(self, step: int) -> "Window":
+        """This window in an image that keeps every `step`th row and column."""
+        return Window(*(-(-edge // step) for edge in self))
+
+    def every(self, step: int) -> tuple[slice, slice]:
+        """The pixels of an array holding this window that `thinned` keeps."""
+        return slice(-self.top % step, None, step), slice(-self.left % step, None, step)
+
+    def cells(self, rows: int, columns: int) -> Iterator["Window"]:
+        """The whole cells that this window touches, on a grid that starts at the origin."""
+        for top in range(self.top // rows * rows, self.bottom, rows):
+            for left in range(self.left // columns * columns, self.right, columns):
+                yield Window(top, left, top + rows, left + columns)
+
+    def split(self, rows: int, columns: int) -> list["Window"]:
+        """This window, cut along the grid lines."""
+        return [cell & self for cell in self.cells(rows, columns)]

@@ -1,0 +1,35 @@
+"""What this installation has to work with."""
+
+import platform
+from importlib import metadata
+from typing import Any
+
+from gpuhist import __version__, backends
+from gpuhist.engine.plan import memory_budget
+from gpuhist.engine.runners import local_threads
+
+_PACKAGES = ("numpy", "numba", "dask", "distributed", "tifffile", "imagecodecs", "rasterio", "zarr")
+_PACKAGES += ("s3fs", "matplotlib", "cupy", "cupy-cuda12x", "cupy-cuda13x")  # type: ignore[assignment]
+
+
+def findings() -> dict[str, Any]:
+    import rasterio
+
+    installed = {item.name.lower(): item.version for item in metadata.distributions() if item.name}
+    versions = {name.partition("-")[0]: installed[name] for name in _PACKAGES if name in installed}
+    versions = {name: versions.get(name) for name in _PACKAGES if "-" not in name}  # type: ignore[misc]
+    own = {"gpuhist": __version__, "python": platform.python_version()}
+    gpus, problem = [], backends.why_no_cuda()
+    if problem is None:
+        from gpuhist.backends.cuda import device
+
+        gpus, problem = device.names(), device.self_test()
+    return {
+        "versions": {**own, **versions, "gdal": rasterio.__gdal_version__},
+        "threads": local_threads(),
+        "memory": f"{memory_budget(None) / 1e9:.3g} GB by default",
+        "gpus": gpus,
+        "cuda": f"not in use: {problem}"
+        if problem
+        else "in use for CuPy arrays, large jobs and --device cuda",
+    }

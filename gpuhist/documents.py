@@ -1,0 +1,48 @@
+"""The JSON in which models and the headers of histograms are stored."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+from zipfile import BadZipFile
+from zlib import error as ZlibError
+
+from gpuhist.errors import GpuhistError, InputError
+
+FORMAT_VERSION = 1
+
+
+def dump(kind: str, content: Mapping[str, Any], indent: int | None = None) -> str:
+    header = {"format": f"gpuhist-{kind}", "format_version": FORMAT_VERSION}
+    return json.dumps({**header, **content}, indent=indent, allow_nan=False)
+
+
+def parse(kind: str, text: str | bytes, name: str) -> Mapping[str, Any]:
+    content = json.loads(text)
+    if not isinstance(content, dict) or content.get("format") != f"gpuhist-{kind}":
+        raise ValueError(f'it does not say "format": "gpuhist-{kind}"')
+    if (version := content["format_version"]) != FORMAT_VERSION:
+        raise InputError(
+            f"{name} has format version {version!r}, and this gpuhist reads version "
+            f"{FORMAT_VERSION}; upgrade gpuhist"
+        )
+    return content
+
+
+@contextmanager
+def understanding(kind: str, name: str) -> Iterator[None]:
+    try:
+        yield
+    except GpuhistError:
+        raise
+    except (
+        BadZipFile,
+        EOFError,
+        LookupError,
+        OverflowError,
+        TypeError,
+        ValueError,
+        ZlibError,
+    ) as error:
+        cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
+        raise InputError(f"{name} is not a whole gpuhist {kind}: {cause}") from None

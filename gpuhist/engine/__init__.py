@@ -1,0 +1,1 @@
+"""The engine knows windows, threads and Dask, and nothing of methods."""

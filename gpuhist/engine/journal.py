@@ -1,0 +1,93 @@
+"""The record of a Zarr job under way, from which an interrupted one resumes."""
+
+import io
+import json
+import uuid
+import zipfile
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from gpuhist.blocks import Block, Window
+from gpuhist.engine.reading import Sample
+from gpuhist.engine.writing import Written
+from gpuhist.errors import InputError, OutputError
+from gpuhist.io.locations import filesystem, shown
+from gpuhist.io.staging import Stage
+
+
+class Journal:
+    """Holds the model, the window shape and a note of each finished window.
+
+    Each job has a folder of its own, so that a task that outlives its job spoils no other.
+    """
+
+    def __init__(self, stage: Stage, fingerprint: str, resume: bool) -> None:
+        self._stage = stage
+        self._files, self._root = filesystem(stage.beside)
+        self._job: dict[str, Any] = {}
+        with suppress(FileNotFoundError, ValueError):
+            self._job = json.loads(self._files.cat_file(f"{self._root}/job.json")) if resume else {}
+        if self._job and self._job["fingerprint"] != fingerprint:
+            stage.keep = True
+            raise OutputError(
+                f"cannot resume {shown(stage.target)}: the input or the settings have changed "
+                "since that job began. Restore them, or start again without --resume"
+            )
+        if not self._job:
+            self._discard()
+            self._job = {"fingerprint": fingerprint, "folder": uuid.uuid4().hex}
+        self.store = f"{stage.beside}/jobs/{self._job['folder']}/map.zarr"
+        self._notes = f"{self._root}/jobs/{self._job['folder']}/finished"
+
+    def __enter__(self) -> "Journal":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        """Keep the work of a job that was cut short, unless its own input was at fault."""
+        self._stage.keep = self._begun and error is not None and not isinstance(error, InputError)
+        if not self._stage.keep:
+            with suppress(OSError):
+                self._discard()
+
+    @property
+    def model(self) -> str | None:
+        return self._job.get("model")
+
+    @property
+    def _begun(self) -> bool:
+        return "shape" in self._job
+
+    def keep_model(self, text: str) -> None:
+        self._job["model"] = text
+
+    def task_shape(self, proposed: tuple[int, int]) -> tuple[int, int]:
+        if not self._begun:
+            self._job["shape"] = proposed
+            self._files.pipe_file(f"{self._root}/job.json", json.dumps(self._job).encode())
+        rows, columns = self._job["shape"]
+        return rows, columns
+
+    def finished(self) -> Iterator[Written]:
+        for path in self._files.find(self._notes):
+            with suppress(zipfile.BadZipFile, EOFError, ValueError):  # cut short: do it again
+                note = np.load(io.BytesIO(self._files.cat_file(path)))
+                window, place = (Window(*note[key].tolist()) for key in ("window", "place"))
+                sample = Sample(0, place, Block(note["pixels"], note["valid"]))
+                devices = frozenset(note["devices"].tolist())
+                yield Written(window, note["counts"], note["thinned"], [sample], devices)
+
+    def record(self, written: Written) -> None:
+        (_, place, (pixels, valid)), note = written.samples[0], io.BytesIO()
+        arrays: dict[str, Any] = {"pixels": pixels, "valid": valid, "place": place}
+        arrays |= {"window": written.window, "counts": written.counts, "thinned": written.thinned}
+        np.savez(note, devices=sorted(written.devices), **arrays)
+        name = f"{written.window.top}-{written.window.left}.npz"
+        self._files.pipe_file(f"{self._notes}/{name}", note.getvalue())
+
+    def _discard(self) -> None:
+        for name in ("job.json", "jobs"):
+            with suppress(FileNotFoundError):
+                self._files.rm(f"{self._root}/{name}", recursive=True)

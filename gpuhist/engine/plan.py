@@ -1,0 +1,86 @@
+"""How a mosaic is cut into tasks, and how much memory those take."""
+
+import math
+from contextlib import suppress
+from pathlib import Path
+
+from gpuhist.io.source import Raster
+
+DEFAULT_MEMORY = 2 * 10**9
+RESERVED_BYTES = 400 * 10**6  # the interpreter, the libraries, GDAL's cache and the solver
+LARGEST_TASK = 1 << 27  # pixels
+MOST_DECODED = 1.3  # times the source, in one pass
+_TASK_COST = 1 << 20  # setting up and merging a task, in pixels
+_WIDEST_STRIPE = 1 << 15
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def memory_budget(asked: int | str | None, limit: int | None = None) -> int:
+    """What was asked for or the default, and never most of a container's or worker's limit."""
+    limits = [limit] if limit else []
+    for path in _CGROUP_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min([int(asked or DEFAULT_MEMORY), *(size * 7 // 10 for size in limits)])
+
+
+def task_bytes(raster: Raster) -> int:
+    """A generous bound on one task's memory."""
+    rows, columns = raster.cell
+    one_cell = rows * columns * (3 * raster.pixel_bytes + 8)
+    # Counting holds the table of colours; writing, a few copies of a stripe.
+    stripe = max(columns, min(raster.shape[1], _WIDEST_STRIPE)) * (1024 + 2 * rows) * 2
+    return one_cell + max(100 * 10**6, stripe) + raster.reader_bytes
+
+
+def tasks_at_once(budget: int, one_task: int, threads: int) -> int:
+    return max(1, min(threads, (budget - RESERVED_BYTES) // one_task))
+
+
+def task_shape(
+    raster: Raster, workers: int, tile: int = 1, rim: int = 0, largest: int = LARGEST_TASK
+) -> tuple[int, int]:
+    """The window that finishes a pass soonest. Its sides are multiples of `tile`, and it
+    decodes whole chunks as far as `rim` pixels around itself."""
+    units = [_unit(cell, tile) for cell in raster.cell]
+    down, across = (
+        _splits(size, unit, min(chunk, size), rim, workers)
+        for size, unit, chunk in zip(raster.shape, units, raster.chunk, strict=True)
+    )
+
+    def cost(choice: tuple[tuple[int, int, float], ...]) -> tuple[float, ...]:
+        (rows, row_parts, row_excess), (columns, column_parts, column_excess) = choice
+        tasks, excess = row_parts * column_parts, row_excess * column_excess
+        # The extra fraction of a round stands for uneven tasks, which favours smaller ones.
+        rounds = math.ceil(tasks / workers) + 0.3 * (workers > 1)
+        return (
+            max(rows * columns, largest),
+            max(columns, _WIDEST_STRIPE),
+            excess > MOST_DECODED and (tasks > workers or rows * columns < 4 * _TASK_COST),
+            rounds * (rows * columns * excess + _TASK_COST),
+            -columns,
+        )
+
+    (rows, _, _), (columns, _, _) = min(((y, x) for y in down for x in across), key=cost)
+    return rows, columns
+
+
+def _unit(cell: int, tile: int) -> int:
+    common = math.lcm(cell, tile)
+    return common if common <= 2 * max(cell, tile) else -(-cell // tile) * tile
+
+
+def _splits(
+    size: int, unit: int, chunk: int, rim: int, workers: int
+) -> list[tuple[int, int, float]]:
+    """Ways to cut one axis: the length, the number of parts, and how much more they decode."""
+    units = -(-size // unit)
+    counts = {*range(1, 9), workers, 2 * workers, *(round(1.2**power) for power in range(12, 80))}
+    lengths = {-(-units // count) * unit for count in counts} | {unit}
+    splits = []
+    for length in sorted(lengths):
+        parts = -(-size // length)
+        aligned = 2 * -(-rim // chunk) * chunk
+        each_seam = aligned if length % chunk == 0 else chunk + 2 * rim
+        splits.append((length, parts, 1 + (parts - 1) * each_seam / size))
+    return splits

@@ -1,0 +1,65 @@
+"""A thinned copy of an image, gathered during a pass that was needed anyway."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpuhist.blocks import Block, HostArray, Window
+from gpuhist.io.source import Raster
+from gpuhist.io.validity import Selection, color_bands, working_dtype
+
+_PIXELS = 400_000
+_VALUES = 8 * _PIXELS
+_LONGEST_SIDE = 2048
+
+
+def sample_step(rasters: Sequence[Raster], bands: int) -> int:
+    pixels = sum(raster.window.size for raster in rasters)
+    longest = max(max(raster.shape) for raster in rasters)
+    thinning = pixels / min(_PIXELS, _VALUES / bands)
+    return math.ceil(max(math.sqrt(thinning), longest / _LONGEST_SIDE))
+
+
+class Preview:
+    """Every `step`th row and column of the selected bands, and of the labels once known."""
+
+    def __init__(self, raster: Raster, selection: Selection, step: int) -> None:
+        self.step, self.window = step, raster.window.thinned(step)
+        bands = selection.bands + selection.shown
+        self._used = len(selection.bands)
+        colors = color_bands(raster.roles) or (bands if self._used == 3 else None)
+        self._colors = None if colors is None else [bands.index(band) for band in colors]
+        self.pixels = np.zeros((*self.window.shape, len(bands)), working_dtype(raster.dtype))
+        self.valid = np.zeros(self.window.shape, bool)
+        self.labels = np.zeros(self.window.shape, np.uint8)
+
+    def paste(self, window: Window, block: Block) -> None:
+        self.pixels[window.slices] = block.pixels
+        self.valid[window.slices] = True if block.valid is None else block.valid
+
+    @property
+    def used(self) -> HostArray:
+        return self.pixels[..., : self._used]
+
+    @property
+    def colors(self) -> HostArray | None:
+        """Red, green and blue in the image's own units, if it has them."""
+        return None if self._colors is None else self.pixels[..., self._colors]
+
+    @property
+    def shows_only_rgb8(self) -> bool:
+        return self._colors == [0, 1, 2] and self._used == 3 and self.pixels.dtype == np.uint8
+
+    def collar(self) -> int | None:
+        """The value of a black or white border that counts as data, if there seems to be one."""
+        if self.pixels.dtype.kind != "u" or min(self.window.shape) < 8:
+            return None
+        edges = np.s_[0], np.s_[-1], np.s_[:, 0], np.s_[:, -1]
+        border = np.concatenate([self.used[edge][self.valid[edge]] for edge in edges])
+        for value in (0, int(np.iinfo(self.pixels.dtype).max)):
+            share = (border == value).all(axis=1).sum() / (2 * sum(self.window.shape))
+            # A binary image has such a border too, and as much of the value within.
+            if share >= 0.1 and len(np.unique(self.used[::3, ::3])) > 2:
+                return value
+        return None

@@ -1,0 +1,138 @@
+"""What one task does in each pass of a fit. The results of tasks add."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from gpuhist.backends import Backend
+from gpuhist.blocks import Block, HostArray
+from gpuhist.engine.labeller import Labeller
+from gpuhist.io.validity import inside
+from gpuhist.rules import Bins, Fences, Projection, has_levels
+from gpuhist.tallies import BUCKET_BITS, Buckets, Counts, Extent, Moments, Probe, Several, from_keys
+
+Load = Callable[[Projection | None], Block]  # one cell's pixels, or their projection
+
+
+class Share(NamedTuple):
+    """One task's cells, and their number of pixels."""
+
+    backend: Backend
+    cells: Iterable[Load]
+    pixels: int
+
+
+T = TypeVar("T")
+Step = Callable[[Share], T]
+
+_COUNTER_LIMIT = 1 << 31  # colours are counted in 32 bits
+
+
+def _without_strays(load: Load, fences: Fences | None) -> Block:
+    block = load(None)
+    return Block(block.pixels, inside(block, fences))
+
+
+def _valid_count(backend: Backend, block: Block) -> int:
+    rows, columns, _ = block.pixels.shape
+    return int(rows * columns if block.valid is None else backend.xp.count_nonzero(block.valid))
+
+
+def _projected(
+    backend: Backend, load: Load, projection: Projection | None, fences: Fences | None
+) -> tuple[Block, int]:
+    """A cell's projected pixels with the strays made invalid, and the number of those."""
+    if fences is None:
+        return load(projection), 0
+    judged = load(projection if fences.projected else None)
+    values = judged if fences.projected or projection is None else load(projection)
+    block = Block(values.pixels, inside(judged, fences))
+    return block, _valid_count(backend, judged) - _valid_count(backend, block)
+
+
+def _block_moments(backend: Backend, block: Block, origin: HostArray, products: bool) -> Moments:
+    count, sums, crossed = backend.moments(block, origin, products)
+    return Moments.of(count, backend.download(sums), backend.download(crossed))
+
+
+def _sum(parts: Iterable[Any]) -> Any:
+    iterator = iter(parts)
+    return sum(iterator, next(iterator))
+
+
+def moments(share: Share, origin: HostArray, products: bool, fences: Fences | None) -> Moments:
+    blocks = (_without_strays(load, fences) for load in share.cells)
+    total: Moments = _sum(_block_moments(share.backend, b, origin, products) for b in blocks)
+    return total
+
+
+def class_moments(share: Share, labeller: Labeller, fences: Fences | None) -> Several[Moments]:
+    def of_cell(load: Load) -> Several[Moments]:
+        block = _without_strays(load, fences)
+        labels, origin = labeller.labels(share.backend, load), np.zeros(block.pixels.shape[2])
+        if block.valid is not None:
+            labels *= block.valid
+        classes = (Block(block.pixels, labels == label + 1) for label in range(labeller.k))
+        return Several(_block_moments(share.backend, b, origin, False) for b in classes)
+
+    total: Several[Moments] = _sum(map(of_cell, share.cells))
+    return total
+
+
+def square_range(share: Share, center: Sequence[float], fences: Fences | None) -> Extent:
+    blocks = (_without_strays(load, fences) for load in share.cells)
+    return sum((Extent(*share.backend.square_range(b, center)) for b in blocks), Extent())
+
+
+def survey(
+    share: Share, projection: Projection | None, probes: Sequence[Probe], fences: Fences | None
+) -> Several[Buckets]:
+    backend = share.backend
+    tables = [backend.xp.zeros((1 << BUCKET_BITS, 3), np.uint64) for _ in probes]
+    keys = [probe.keys() for probe in probes]
+    for load in share.cells:
+        block, _ = _projected(backend, load, projection, fences)
+        for probe, limits, table in zip(probes, keys, tables, strict=True):
+            backend.survey(block, probe.band, limits, table)
+
+    def buckets(table: HostArray) -> Buckets:
+        numbers = backend.xp.flatnonzero(table[:, 0] != 0)
+        counts, inverted, greatest = backend.download(table[numbers]).T
+        lows, highs = from_keys(~inverted), from_keys(greatest)
+        return Buckets(backend.download(numbers), counts.astype(np.int64), lows, highs)
+
+    return Several(map(buckets, tables))
+
+
+def count(share: Share, projection: Projection | None, bins: Bins, fences: Fences | None) -> Counts:
+    """Count values into bins. Several bands of levels are pooled."""
+    backend, strays = share.backend, 0
+    counts = backend.xp.zeros((1, bins.size), np.int64)
+    for load in share.cells:
+        (values, valid), left_out = _projected(backend, load, projection, fences)
+        strays += left_out
+        if valid is not None and values.shape[2] > 1:
+            valid = backend.xp.repeat(valid, values.shape[2], axis=1)
+        if has_levels(values.dtype) and bins == Bins.of_levels(values.dtype):
+            backend.count_levels(Block(values, valid), counts)
+        else:
+            backend.count_bins(Block(values, valid), bins, counts[0])
+    return Counts(backend.download(counts[0]), None, strays)
+
+
+def count_colors(share: Share, projection: Projection | None, fences: Fences | None) -> Counts:
+    backend = share.backend
+    parts: list[Counts] = []
+    counter, held, strays = backend.color_counter(share.pixels), 0, 0
+    for load in share.cells:
+        block, left_out = _projected(backend, load, projection, fences)
+        if held > _COUNTER_LIMIT:
+            codes, counts = counter.collect()
+            parts = [sum(parts, Counts(counts, codes))]
+            counter, held = backend.color_counter(share.pixels), 0
+        counter.add(block)
+        held += block.pixels.size // 3
+        strays += left_out
+    codes, counts = counter.collect()
+    return sum(parts, Counts(counts, codes, strays))

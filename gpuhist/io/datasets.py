@@ -1,0 +1,79 @@
+"""Opening rasterio datasets from any thread."""
+
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import rasterio
+
+from gpuhist.io.locations import is_remote
+
+CACHE_BYTES = 64 << 20  # GDAL's own default is a share of the machine, whatever the budget
+
+_lock = threading.Lock()
+_shared = ExitStack()
+_users = 0
+
+
+@contextmanager
+def gdal_settings() -> Iterator[None]:
+    """Bound GDAL's cache, and accept plain pictures quietly, while any thread is inside."""
+    global _users
+    with _lock:
+        if not _users:
+            _shared.enter_context(warnings.catch_warnings())
+            warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+            before = rasterio.env.get_gdal_config("GDAL_CACHEMAX")
+            _shared.callback(rasterio.env.set_gdal_config, "GDAL_CACHEMAX", before)
+            rasterio.env.set_gdal_config("GDAL_CACHEMAX", CACHE_BYTES)
+        _users += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _shared.close()
+
+
+# By default, GDAL fills the rest of a truncated JPEG or PNG and goes on.
+STRICT = {"GDAL_ERROR_ON_LIBJPEG_WARNING": True, "GDAL_PNG_WHOLE_IMAGE_OPTIM": False}
+
+
+class Dataset:
+    """A rasterio dataset, opened on first use. Handles do not pickle, so each task has its own."""
+
+    def __init__(self, location: str) -> None:
+        self._location = location
+        self._handle: Any = None
+        self._view: Any = None
+        self._open = ExitStack()
+
+    @contextmanager
+    def use(self) -> Iterator[Any]:
+        # Listing a folder of thousands of files for each of them is slower than asking by name.
+        with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=True, **STRICT):
+            try:
+                if self._handle is None:
+                    self._open.enter_context(gdal_settings())
+                    self._handle = self._connect()
+                    self._open.callback(self._handle.close)
+                yield self._handle
+            finally:
+                if self._view is not None:
+                    self._view.check()
+
+    def close(self) -> None:
+        self._open.close()
+
+    def _connect(self) -> Any:
+        if not is_remote(self._location):
+            Path(self._location).open("rb").close()  # the system says best what is wrong
+            return rasterio.open(self._location)
+        from gpuhist.io.remote import GdalView
+
+        self._view = GdalView(self._location)
+        return rasterio.open(self._view.path, opener=self._view)

@@ -1,0 +1,119 @@
+"""From what the user names to sources: files, folders, stores and URLs."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from gpuhist.errors import GridError, InputError, MissingInputError, OptionError
+from gpuhist.io.locations import PathLike, absolute, filesystem, is_remote, shown, suffix
+from gpuhist.io.source import Source, reading
+from gpuhist.settings import Settings
+
+Inputs = PathLike | Iterable[PathLike]
+
+# What a folder is searched for. A file that is named outright may be called anything.
+IMAGE_SUFFIXES = {".tif", ".tiff", ".gtiff", ".btf", ".jp2", ".j2k", ".png", ".jpg", ".jpeg"}
+IMAGE_SUFFIXES |= {".webp", ".bmp", ".img", ".zarr"}
+ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
+
+
+def names_files(value: object) -> bool:
+    several = isinstance(value, list | tuple) and len(value) > 0
+    return all(isinstance(item, str | os.PathLike) for item in (value if several else [value]))  # type: ignore[attr-defined]
+
+
+def locations(inputs: Inputs) -> list[str]:
+    listed = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    if not names_files(listed):
+        raise OptionError("give one or more paths or URLs; for an array, use gpuhist.segment")
+    return [absolute(item) for item in listed]
+
+
+def is_zarr(location: str) -> bool:
+    if is_remote(location):
+        return re.search(r"\.zarr(/|$)", shown(location), re.IGNORECASE) is not None
+    return any(Path(location, mark).is_file() for mark in ZARR_MARKS)
+
+
+def expand(inputs: Inputs, skip: str | None = None) -> list[str]:
+    """The images named, in order; a folder's in order of path, without the folder `skip`."""
+    found: dict[str, None] = {}
+    for location in locations(inputs):
+        images = [location]
+        if not is_zarr(location) and (not is_remote(location) or not suffix(location)):
+            with reading(shown(location)):
+                images = sorted(_search(location, skip))
+        if not images:
+            kinds = " ".join(sorted(IMAGE_SUFFIXES))
+            raise InputError(f"the folder {shown(location)} holds no images ({kinds})")
+        found |= dict.fromkeys(images)
+    return list(found)
+
+
+def _search(location: str, skip: str | None) -> Iterator[str]:
+    if is_remote(location):
+        from gpuhist.io.remote import requesting
+
+        files, path = filesystem(location)
+        with requesting(location):
+            listed = [] if location.startswith("http") else files.ls(path, detail=True)
+        entries = {
+            files.unstrip_protocol(entry["name"]).rstrip("/"): entry["type"] == "directory"
+            for entry in listed
+        }
+        if not entries or location in entries or any(e.endswith(ZARR_MARKS) for e in entries):
+            yield location
+            return
+    elif Path(location).is_dir():
+        entries = {str(entry): entry.is_dir() for entry in Path(location).iterdir()}
+    else:
+        yield location
+        return
+    for entry, is_folder in entries.items():
+        if Path(entry).name.startswith(".") or entry == skip:
+            continue
+        if is_folder and not is_zarr(entry):
+            yield from _search(entry, skip)
+        elif is_folder or suffix(entry) in IMAGE_SUFFIXES:
+            yield entry
+
+
+def open_image(location: str, settings: Settings, as_colors: bool = True) -> Source:
+    if not is_remote(location):
+        if not Path(location).exists():
+            raise MissingInputError(f"{location} does not exist; check the path")
+        if Path(location).is_file() and not Path(location).stat().st_size:
+            raise InputError(f"{location} is empty; copy it again")
+    if is_zarr(location):
+        from gpuhist.io.zarr_source import ZarrSource
+
+        return ZarrSource(location, settings.channel_axis, settings.select)
+    if unused := settings.given("channel_axis", "select"):
+        raise OptionError(f"`{unused[0]}` applies to arrays and Zarr, not to {shown(location)}")
+    from gpuhist.io.gdal import GdalSource
+
+    return GdalSource(location, as_colors)
+
+
+def open_mosaic(images: list[str], settings: Settings, as_colors: bool = True) -> Source:
+    from gpuhist.io.mosaic import Mosaic
+
+    parts = [open_image(image, settings, as_colors) for image in images]
+    return parts[0] if len(parts) == 1 else Mosaic(parts)
+
+
+def open_to_count(inputs: Inputs, settings: Settings) -> list[Source]:
+    """A mosaic if the files make one, so overlaps count once; otherwise separate images.
+
+    Files with one footprint, such as two dates of a scene, are separate images too.
+    """
+    from gpuhist.io.mosaic import Mosaic
+
+    parts = [open_image(image, settings) for image in expand(inputs)]
+    try:
+        mosaic = Mosaic(parts) if len(parts) > 1 else None
+    except GridError:
+        return parts
+    distinct = mosaic and len(set(map(tuple, mosaic.places.tolist()))) == len(parts)
+    return [mosaic] if mosaic and distinct else parts

@@ -1,0 +1,236 @@
+"""Windows of a TIFF, decoded with tifffile and imagecodecs, which is faster than through GDAL."""
+
+import io
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import IO, Any
+
+import imagecodecs
+import numpy as np
+import tifffile
+
+from gpuhist.backends.cpu.jit import Lanes, kernel, lanes
+from gpuhist.blocks import HostArray, Window
+from gpuhist.errors import InputError
+from gpuhist.io.locations import is_remote, shown
+
+# Codecs whose output is the bare samples. LERC is absent because tifffile drops its mask.
+_PLAIN = {1: None, 5: "lzw", 8: "deflate", 32946: "deflate", 50000: "zstd"}
+_JPEG, _RGB, _YCBCR = 7, 2, 6
+_LARGEST_STRIP = 32 << 20  # tifffile decodes a strip whole; GDAL can stream a larger one
+_MERGED_GAP = 1 << 14
+
+# It reports oddities that GDAL, which has the say here, accepts.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """A TIFF as it was when described. Its tables of tiles are read again in each process."""
+
+    location: str
+    size: int
+    version: int
+    chunk: tuple[int, int]
+    fill: float
+    decodable: bool
+    one_long_strip: bool
+
+
+def _open(location: str, size: int | None = None) -> tuple[IO[bytes], int, int]:
+    """The file, its size, and a number that changes when it does."""
+    if is_remote(location):
+        from gpuhist.io.remote import open_remote
+
+        file = open_remote(location, size)
+        return file, file.seek(0, io.SEEK_END), 0
+    stat = Path(location).stat()
+    return Path(location).open("rb"), stat.st_size, stat.st_mtime_ns
+
+
+def _first_page(file: IO[bytes]) -> Any:
+    file.seek(0)
+    with tifffile.TiffFile(file, name="image.tif") as tiff:
+        page = tiff.pages.first
+        page.decode  # noqa: B018 (it is made on first use, from the open file)
+        return page
+
+
+def inspect(location: str, dataset: Any) -> Tiles:
+    """Check that the file holds the tiles it claims, and decide which library decodes it."""
+    file, size, version = _open(location)
+    with file:
+        page = _first_page(file)
+    rows, columns = _chunk(page)
+    offsets, lengths = np.array(page.dataoffsets), np.array(page.databytecounts)
+    planes = page.samplesperpixel if page.planarconfig == 2 else 1
+    expected = planes * -(-page.imagelength // rows) * -(-page.imagewidth // columns)
+    if min(len(offsets), len(lengths)) < expected:
+        raise InputError(
+            f"{shown(location)} is damaged: its header claims {page.imagewidth:,} x "
+            f"{page.imagelength:,} pixels, or {expected:,} tiles, but lists {len(offsets):,}"
+        )
+    needed = int((offsets + lengths)[lengths > 0].max(initial=0))
+    if page.compression == 1 and not page.is_tiled and lengths.all():
+        needed = page.imagelength * page.imagewidth * page.samplesperpixel * page.bitspersample // 8
+    if needed > size:
+        raise InputError(
+            f"{shown(location)} is truncated: it has {size:,} bytes of {needed:,}; copy it again"
+        )
+    large = not page.is_tiled and rows * columns * page.samplesperpixel > _LARGEST_STRIP
+    if page.compression == _JPEG:
+        known = page.photometric in (1, _RGB, _YCBCR) and page.samplesperpixel in (1, 3)
+    else:
+        known = page.compression in _PLAIN and page.photometric <= 3
+    whole_bytes = page.dtype is not None and page.bitspersample == 8 * page.dtype.itemsize
+    as_gdal_sees = whole_bytes and page.dtype == dataset.dtypes[0] and page.fillorder == 1
+    return Tiles(
+        location,
+        size,
+        version,
+        (rows, columns),
+        fill=dataset.nodata or 0,
+        decodable=known and as_gdal_sees and page.samplesperpixel == dataset.count and not large,
+        one_long_strip=large and page.compression != 1 and rows >= page.imagelength,
+    )
+
+
+def _chunk(page: Any) -> tuple[int, int]:
+    if page.is_tiled:
+        return page.tilelength, page.tilewidth
+    return min(page.rowsperstrip or page.imagelength, page.imagelength), page.imagewidth
+
+
+def _read_index(tiles: Tiles) -> Any:
+    with _open(tiles.location, tiles.size)[0] as file:
+        return _first_page(file)
+
+
+_kept_index = lru_cache(maxsize=2)(_read_index)
+_KEEP_INDEX_FROM = 64 << 20  # smaller files are indexed in no time
+
+
+class Decoder:
+    """Reads windows for one thread."""
+
+    def __init__(self, tiles: Tiles) -> None:
+        self._tiles = tiles
+        self._file, size, _ = _open(tiles.location)
+        try:
+            if size != tiles.size:
+                raise InputError(f"{shown(tiles.location)} is not the file that the job began with")
+            keep = size >= _KEEP_INDEX_FROM and not is_remote(tiles.location)
+            self._page = page = _kept_index(tiles) if keep else _first_page(self._file)
+        except BaseException:
+            self._file.close()
+            raise
+        self._planes = page.samplesperpixel if page.planarconfig == 2 else 1
+        self._samples = page.samplesperpixel // self._planes
+        native = page.dtype.itemsize == 1 or np.dtype(page.parent.byteorder + "u2").isnative
+        self._is_plain = native and page.compression in _PLAIN and page.predictor in (1, 2)
+        self._tile = np.empty((*tiles.chunk, self._samples), page.dtype)
+        self._encoded = np.empty(0, np.uint8)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def read(self, window: Window) -> HostArray:
+        page, (rows, columns) = self._page, self._tiles.chunk
+        down, across = -(-page.imagelength // rows), -(-page.imagewidth // columns)
+        out = np.empty((self._planes, *window.shape, self._samples), page.dtype)
+        places = {
+            (plane * down + tile.top // rows) * across + tile.left // columns: (out[plane], tile)
+            for plane in range(self._planes)
+            for tile in window.cells(rows, columns)
+        }
+        for index, encoded in self._fetch(list(places)):
+            plane, tile = places[index]
+            part = tile & window
+            if not len(encoded):
+                plane[part.within(window)] = self._tiles.fill
+            elif self._is_plain:
+                stored = rows if page.is_tiled else min(rows, page.imagelength - tile.top)
+                samples = self._decompress(encoded, self._tile[:stored])
+                source = part.moved(-tile.top, -tile.left)
+                target = part.moved(-window.top, -window.left)
+                _place(samples, source, page.predictor == 2, plane, target)
+            else:
+                decoded = page.decode(encoded.tobytes(), index, jpegtables=page.jpegtables)[0][0]
+                plane[part.within(window)] = decoded[part.within(tile)]
+        return out[0] if self._planes == 1 else out[..., 0].transpose(1, 2, 0)
+
+    def _fetch(self, indices: list[int]) -> Iterator[tuple[int, HostArray]]:
+        """Each tile's bytes, valid until the next. Neighbours in the file share one read."""
+        offsets, lengths = self._page.dataoffsets, self._page.databytecounts
+        runs: list[list[int]] = []
+        end = -1 - _MERGED_GAP
+        for index in sorted(indices, key=offsets.__getitem__):
+            if not (offsets[index] and lengths[index]):
+                yield index, self._encoded[:0]
+                continue
+            if offsets[index] > end + _MERGED_GAP:
+                runs.append([])
+            runs[-1].append(index)
+            end = offsets[index] + lengths[index]
+        for run in runs:
+            start = offsets[run[0]]
+            size = min(max(offsets[i] + lengths[i] for i in run), self._tiles.size) - start
+            if size > len(self._encoded):
+                self._encoded = np.empty(size * 5 // 4, np.uint8)
+            self._file.seek(start)
+            fetched = self._encoded[: self._file.readinto(self._encoded[:size].data)]  # type: ignore[attr-defined]
+            for index in run:
+                if offsets[index] - start >= len(fetched):
+                    raise EOFError("a tile lies beyond the end of the file")
+                yield index, fetched[offsets[index] - start :][: lengths[index]]
+
+    def _decompress(self, encoded: HostArray, tile: HostArray) -> HostArray:
+        if codec := _PLAIN[self._page.compression]:
+            room = self._tile.reshape(-1).view(np.uint8)
+            encoded = np.frombuffer(
+                getattr(imagecodecs, f"{codec}_decode")(encoded, out=room), "u1"
+            )
+        if len(encoded) < tile.nbytes:
+            raise EOFError(f"a tile holds {len(encoded):,} of its {tile.nbytes:,} bytes")
+        return encoded[: tile.nbytes].view(tile.dtype).reshape(tile.shape)
+
+
+def _place(
+    tile: HostArray, source: Window, differenced: bool, out: HostArray, target: Window
+) -> None:
+    if not differenced:
+        out[target.slices] = tile[source.slices]
+        return
+    integers, bands = f"u{tile.itemsize}", tile.shape[2]
+    tile, out = (array.view(integers).reshape(len(array), -1) for array in (tile, out))
+    rows = tile[source.top : source.bottom], out[target.top : target.bottom]
+    if not source.left and lanes(bands):
+        _accumulate(*rows, lanes(bands), source.right, target.left)
+        return
+    summed = imagecodecs.delta_decode(rows[0].reshape(len(rows[0]), -1, bands), axis=1)
+    rows[1].reshape(len(summed), -1, bands)[:, target.slices[1]] = summed[:, source.slices[1]]
+
+
+@kernel
+def _accumulate(tile: HostArray, out: HostArray, few: Lanes, columns: int, left: int) -> None:
+    """Undo the horizontal predictor while copying, with each band's sum in a register."""
+    bands = len(few)
+    for y in range(len(tile)):
+        steps, row = tile[y], out[y, left * bands :]
+        a = b = c = d = np.uint64(0)
+        for x in range(columns):
+            at = x * bands
+            a += steps[np.uintp(at)]
+            row[np.uintp(at)] = a
+            if bands > 1:
+                b += steps[np.uintp(at + 1)]
+                row[np.uintp(at + 1)] = b
+            if bands > 2:
+                c += steps[np.uintp(at + 2)]
+                row[np.uintp(at + 2)] = c
+            if bands > 3:
+                d += steps[np.uintp(at + 3)]
+                row[np.uintp(at + 3)] = d

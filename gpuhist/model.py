@@ -1,0 +1,163 @@
+"""The model: fitted classes, which label any image of the same kind."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Unpack
+
+import numpy as np
+
+from gpuhist import documents, methods
+from gpuhist.binning import Binning, numbers, require
+from gpuhist.blocks import HostArray
+from gpuhist.counts import Histogram
+from gpuhist.engine.labeller import Labeller
+from gpuhist.io import metadata
+from gpuhist.io.arrays import as_image
+from gpuhist.io.locations import PathLike, absolute, shown, suffix
+from gpuhist.io.staging import load_bytes, save_bytes
+from gpuhist.rules import as_matrix
+from gpuhist.scans import array_scan
+from gpuhist.settings import MAX_CLASSES, ReadOptions, check
+from gpuhist.solvers.choose_k import LARGEST_K
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """Classes 1 to k, from `gpuhist.fit` or `Model.load`.
+
+    centers     `(k,)` in the units of what was clustered; for `color`, `(k, bands)` means
+    thresholds  the k - 1 midpoints, each in the lower class; None for `color`
+    history     the centres' summed movement in each iteration; empty for the exact solver
+    inertia     the squared error of the fit
+    sizes       the pixels of each class in the fit
+    strays      the pixels left out of the fit for lying too far from the rest
+    colors      each class's colour in maps, if it was fitted on files
+    histogram   what it was fitted to; not saved
+    """
+
+    binning: Binning
+    solver: str
+    centers: HostArray
+    thresholds: HostArray | None
+    history: HostArray
+    inertia: float
+    sizes: HostArray
+    strays: int = 0
+    space: str | None = None
+    points: HostArray | None = None  # the centres in the integer coordinates of `space`
+    colors: HostArray | None = None
+    histogram: Histogram | None = field(default=None)
+
+    @property
+    def method(self) -> str:
+        return self.binning.method
+
+    @property
+    def k(self) -> int:
+        return len(self.centers)
+
+    @cached_property
+    def curve(self) -> HostArray | None:
+        """The squared error for k = 1, 2, ...; None for a model that was loaded."""
+        return self.histogram and self.histogram.curve(max(LARGEST_K, self.k), self.space)
+
+    def labeller(self, smooth: int = 1) -> Labeller:
+        projection = self.binning.scale.projection
+        if self.thresholds is None:
+            return Labeller(projection, (), self.space, as_matrix(self.points), smooth)
+        return Labeller(projection, tuple(self.thresholds.tolist()), window=smooth)
+
+    def predict(
+        self,
+        image: Any,
+        smooth: int | None = None,
+        *,
+        mask: Any = None,
+        **options: Unpack[ReadOptions],
+    ) -> Any:
+        """Label an array: uint8 `(y, x)` of the same kind, 1 to k, and 0 for nodata.
+
+        Raises InputError if its bands or type differ from those that the model was fitted to.
+        """
+        settings = check(options, ReadOptions, smooth=smooth)
+        held = as_image(image, mask, settings)
+        scan = array_scan(held, settings, self.binning)
+        self.binning.check_input("model", scan.name, scan.bands, scan.dtype)
+        return held.wrap(scan.label(self.labeller(settings.smooth)), 0)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the histogram with its cuts, or the clusters of colours, on a Matplotlib axis."""
+        from gpuhist.report import plot_model
+
+        return plot_model(self, ax)
+
+    def to_json(self, indent: int | None = None) -> str:
+        names = ("centers", "thresholds", "history", "sizes", "points", "colors")
+        arrays = {name: getattr(self, name) for name in names}
+        lists = {name: None if array is None else array.tolist() for name, array in arrays.items()}
+        scalars = {name: getattr(self, name) for name in ("solver", "space", "inertia", "strays")}
+        return documents.dump(
+            "model", {**lists, **scalars, "input": self.binning.to_dict()}, indent
+        )
+
+    @classmethod
+    def from_json(cls, text: str | bytes, name: str = "the text") -> "Model":
+        with documents.understanding("model", name):
+            stored = documents.parse("model", text, name)
+            binning = Binning.from_dict(stored["input"])
+            require(binning.method in methods.METHODS, "method")
+            thresholds = points = colors = space = None
+            if binning.scale.bins:
+                centers = numbers(stored["centers"], "centers", None)
+                thresholds = numbers(stored["thresholds"], "thresholds", len(centers) - 1)
+                require((np.diff(thresholds) >= 0).all(), "the order of thresholds")
+            else:
+                centers = numbers(stored["centers"], "centers", None, binning.band_count)
+                points, space = (
+                    numbers(stored["points"], "points", len(centers), 3),
+                    stored["space"],
+                )
+                require(space in ("lab", "rgb") and np.abs(points).max() <= 1 << 14, "points")
+                points = points.astype(np.int32)
+            require(len(centers) <= MAX_CLASSES, "the number of centers")
+            if stored["colors"] is not None:
+                colors = numbers(stored["colors"], "colors", len(centers), 3)
+                require(colors.min() >= 0 and colors.max() <= 255, "colors")
+                colors = colors.astype(np.uint8)
+            numbers(stored["sizes"], "sizes", len(centers))
+            return cls(
+                binning,
+                str(stored["solver"]),
+                centers,
+                thresholds,
+                numbers(stored["history"], "history", None),
+                float(numbers(stored["inertia"], "inertia")),
+                np.array(stored["sizes"], np.int64),
+                int(stored["strays"]),
+                space,
+                points,
+                colors,
+            )
+
+    def save(self, path: PathLike) -> None:
+        """Write JSON, replacing any file at `path`."""
+        save_bytes(path, (self.to_json(indent=1) + "\n").encode())
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Model":
+        """Read a saved model, or the one in the metadata of a map that gpuhist wrote."""
+        location = absolute(path)
+        if suffix(location) in metadata.MAP_SUFFIXES:
+            return cls.from_json(metadata.read(location).get(metadata.MODEL, "0"), shown(location))
+        return cls.from_json(load_bytes(location), shown(location))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Model) and self.to_json() == other.to_json()
+
+    def __repr__(self) -> str:
+        return f"<Model: {self.method}, k={self.k}, of {self.binning.input}>"
+
+    def _repr_html_(self) -> str:
+        from gpuhist.classes import as_html, class_rows
+
+        return as_html(repr(self)[1:-1], class_rows(self, self.sizes))

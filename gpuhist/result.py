@@ -1,0 +1,73 @@
+"""What `segment_file` returns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from gpuhist import classes
+from gpuhist.blocks import HostArray
+from gpuhist.engine.preview import Preview
+from gpuhist.io.area import PixelArea, pixel_area
+from gpuhist.io.locations import PathLike
+from gpuhist.io.source import Raster
+from gpuhist.io.staging import save_bytes
+from gpuhist.model import Model
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """A class map that was written. `counts` are the pixels of classes 1 to k in it."""
+
+    model: Model
+    counts: HostArray
+    output: str
+    device: str  # "cpu", "cuda", or "cpu+cuda" on a mixed cluster
+    smooth: int
+    source: Raster
+    preview: Preview
+
+    @property
+    def nodata_pixels(self) -> int:
+        return self.source.window.size - int(self.counts.sum())
+
+    @cached_property
+    def pixel_area(self) -> PixelArea:
+        return pixel_area(self.source.georeference, self.source.shape)
+
+    @property
+    def classes(self) -> list[classes.ClassRow]:
+        """Each class's label, color, center, upper threshold, pixels, share and area."""
+        return classes.class_rows(self.model, self.counts, self.pixel_area.square_metres)
+
+    def report(self, path: PathLike) -> None:
+        """Write a self-contained HTML page, replacing any file at `path`. Reads no pixels."""
+        from gpuhist.report import page
+
+        save_bytes(path, page(self).encode("utf-8", "backslashreplace"))
+
+    def save_stats(self, path: PathLike) -> None:
+        """Write the table of classes as CSV, replacing any file at `path`."""
+        save_bytes(path, classes.as_csv(self.classes))
+
+    def to_dict(self) -> dict[str, Any]:
+        place = {"output": self.output, "nodata_pixels": self.nodata_pixels}
+        return {**summary(self.model, self.counts, self.device), **place}
+
+    def __repr__(self) -> str:
+        return f"<Result: {self.output}, {self.model.k} classes by {self.model.method}>"
+
+    def _repr_html_(self) -> str:
+        return classes.as_html(repr(self)[1:-1], self.classes)
+
+
+def summary(model: Model, counts: HostArray, device: str) -> dict[str, Any]:
+    return {
+        "method": model.method,
+        "k": model.k,
+        "device": device,
+        "centers": model.centers.tolist(),
+        "thresholds": None if model.thresholds is None else model.thresholds.tolist(),
+        "counts": counts.tolist(),
+        "inertia": model.inertia,
+        "strays": model.strays,
+    }

@@ -1,0 +1,116 @@
+"""Fitting and labelling arrays in one go, without the steps that only a Model needs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpuhist import backends, fitting, methods
+from gpuhist.backends import Backend, cpu
+from gpuhist.blocks import Array, Block
+from gpuhist.engine.arrays import ArrayScan
+from gpuhist.engine.scan import no_valid_pixels
+from gpuhist.engine.threads import cores, in_parallel
+from gpuhist.errors import InputError
+from gpuhist.io.arrays import as_image, is_lazy
+from gpuhist.rules import Bins, Cuts, has_levels
+from gpuhist.scans import array_scan
+from gpuhist.settings import Settings
+from gpuhist.solvers.levels import solve_levels, too_few_values
+
+
+def segment_scan(scan: Any, settings: Settings) -> Any:
+    if not isinstance(scan, ArrayScan):
+        return scan.label(fitting.fit_scan(scan, settings).labeller(settings.smooth))
+    with scan.session():
+        binning, _ = fitting.calibrate(scan, settings)
+        scale = binning.scale
+        dtype = scale.projection.dtype if scale.projection else scan.dtype
+        if scale.bins and has_levels(dtype) and not scale.fences and scan.backend is scan.holder:
+            if scale.projection:  # once, for counting and for labelling
+                scan = scan.of_levels(scale.projection)
+                binning = replace(binning, scale=replace(scale, projection=None))
+            if scan.is_one_block and settings.k != "auto":
+                labels = scan.backend.xp.empty(scan.window.shape, np.uint8)
+                _segment_levels(
+                    scan.backend, scan.block(scan.window), [scan.name], settings, labels
+                )
+                return labels
+        model = fitting.fit_calibrated(scan, binning, settings, scan.backend)
+        return scan.label(model.labeller(settings.smooth))
+
+
+def segment_stack(stack: Array, masks: Array | None, settings: Settings) -> Array:
+    if is_lazy(stack) or stack.ndim not in (3, 4) or not stack.size:
+        raise InputError(
+            "a stack is a NumPy or CuPy array (image, y, x) or (image, y, x, band), "
+            f"not a {type(stack).__name__} of shape {stack.shape}"
+        )
+    if masks is not None and (masks.ndim != 3 or len(masks) != len(stack)):
+        raise InputError(f"`mask` has shape {masks.shape}, but must be (image, y, x)")
+
+    def scan_of(index: int) -> Any:
+        held = as_image(stack[index], None if masks is None else masks[index], settings)
+        scan = array_scan(held, settings, threads=1 if len(stack) >= cores() else None)
+        scan.name = f"image {index} of the stack"
+        return scan
+
+    first, holder = scan_of(0), backends.holding(stack)
+    (height, width), method = first.window.shape, methods.for_bands(settings, first.bands)
+    with holder.session(stack):
+        labels = holder.xp.empty((len(stack), height, width), np.uint8)
+    at_once = first.cell_pixels // max(first.window.size, 256**first.dtype.itemsize)
+    together = method.name == "gray" and has_levels(first.dtype) and settings.k != "auto"
+    together = together and at_once > 1 and settings.channel_axis is None
+
+    def run(starts: Sequence[int]) -> None:
+        with first.session():
+            for start in starts:
+                if together:
+                    group = slice(start, start + at_once)
+                    valid = None if masks is None else masks[group].reshape(-1, masks.shape[2])
+                    pixels = stack[group].reshape(-1, *stack.shape[2:])
+                    _segment_group(pixels, valid, start, settings, labels[group])
+                else:
+                    labels[start] = segment_scan(scan_of(start), settings)
+
+    threads = cores() if holder is cpu and len(stack) >= cores() else 1
+    in_parallel(run, range(0, len(stack), at_once if together else 1), threads)
+    return labels
+
+
+def _segment_group(
+    pixels: Array, mask: Array | None, start: int, settings: Settings, out: Array
+) -> None:
+    """Images from number `start` of a stack, given as the rows of one tall image."""
+    tall = replace(settings, channel_axis=-1 if pixels.ndim == 3 else None)
+    scan = array_scan(as_image(pixels, mask, tall), tall)
+    assert isinstance(scan, ArrayScan)
+    levels = scan.block(scan.window, fitting.calibrate(scan, settings)[0].scale.projection)
+    names = [f"image {start + index} of the stack" for index in range(len(out))]
+    rows = out.reshape(scan.window.shape)
+    labels = rows if scan.backend is scan.holder else scan.backend.xp.empty(rows.shape, np.uint8)
+    _segment_levels(scan.backend, levels, names, settings, labels)
+    if labels is not rows:
+        scan.store(labels, rows)
+
+
+def _segment_levels(
+    backend: Backend, levels: Block, names: list[str], settings: Settings, out: Array
+) -> None:
+    """Count, solve and label once for all images, whose rows follow one another.
+
+    On a GPU, with the solver lloyd, nothing waits for the device until the labels are under way.
+    """
+    bins, k = Bins.of_levels(levels.pixels.dtype), settings.classes
+    assert isinstance(k, int)
+    counts = backend.xp.zeros((len(names), bins.size), np.int64)
+    backend.count_levels(levels, counts)
+    found = solve_levels(counts, bins, k, settings, backend)
+    backend.label(levels, Cuts(found.thresholds), settings.smooth, False, 0, out)
+    for image in np.flatnonzero(backend.download(found.iterations) == 0):
+        distinct = int(np.count_nonzero(backend.download(counts[int(image)])))
+        raise (
+            too_few_values(names[image], distinct, k) if distinct else no_valid_pixels(names[image])
+        )
