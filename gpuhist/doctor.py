@@ -23,7 +23,7 @@ def findings() -> dict[str, Any]:
     if problem is None:
         from gpuhist.backends.cuda import device
 
-        gpus, problem = device.names(), device.self_test()
+        gpus, problem = device.names(), _why_kernels_fail()
     return {
         "versions": {**own, **versions, "gdal": rasterio.__gdal_version__},
         "threads": local_threads(),
@@ -33,3 +33,18 @@ def findings() -> dict[str, Any]:
         if problem
         else "in use for CuPy arrays, large jobs and --device cuda",
     }
+
+
+def _why_kernels_fail() -> str | None:
+    """A driver is not enough: kernels also need the toolkit's compiler."""
+    import numpy as np
+
+    from gpuhist.api import segment
+
+    image = np.arange(192, dtype=np.uint8).reshape(8, 8, 3)
+    try:
+        labels = segment(image, 3, method="distance", smooth=3, device="cuda")
+    except Exception as error:
+        return f"a test kernel failed ({error}); reinstall the `cuda12` or `cuda13` extra"
+    expected = segment(image, 3, method="distance", smooth=3, device="cpu")
+    return None if (labels == expected).all() else "a test kernel gave a wrong answer"

@@ -41,7 +41,9 @@ class Backend(Protocol):
     def project(self, pixels: Array, projection: Projection, out: Array | None = None) -> Array:
         """Project `(y, x, band)` to `(y, x, output)`."""
 
-    def moments(self, block: Block, origin: HostArray, products: bool) -> tuple[int, Array, Array]:
+    def moments(
+        self, block: Block, origin: HostArray, products: bool
+    ) -> tuple[int, HostArray, HostArray]:
         """The count, sums and (if asked, else zero) summed products of pixels less `origin`."""
 
     def square_range(self, block: Block, center: Sequence[float]) -> tuple[float, float]:

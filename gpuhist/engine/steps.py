@@ -51,11 +51,6 @@ def _projected(
     return block, _valid_count(backend, judged) - _valid_count(backend, block)
 
 
-def _block_moments(backend: Backend, block: Block, origin: HostArray, products: bool) -> Moments:
-    count, sums, crossed = backend.moments(block, origin, products)
-    return Moments.of(count, backend.download(sums), backend.download(crossed))
-
-
 def _sum(parts: Iterable[Any]) -> Any:
     iterator = iter(parts)
     return sum(iterator, next(iterator))
@@ -63,7 +58,7 @@ def _sum(parts: Iterable[Any]) -> Any:
 
 def moments(share: Share, origin: HostArray, products: bool, fences: Fences | None) -> Moments:
     blocks = (_without_strays(load, fences) for load in share.cells)
-    total: Moments = _sum(_block_moments(share.backend, b, origin, products) for b in blocks)
+    total: Moments = _sum(Moments.of(*share.backend.moments(b, origin, products)) for b in blocks)
     return total
 
 
@@ -74,7 +69,7 @@ def class_moments(share: Share, labeller: Labeller, fences: Fences | None) -> Se
         if block.valid is not None:
             labels *= block.valid
         classes = (Block(block.pixels, labels == label + 1) for label in range(labeller.k))
-        return Several(_block_moments(share.backend, b, origin, False) for b in classes)
+        return Several(Moments.of(*share.backend.moments(b, origin, False)) for b in classes)
 
     total: Several[Moments] = _sum(map(of_cell, share.cells))
     return total

@@ -109,7 +109,7 @@ def _square_range(
     ends[0], ends[1] = least, greatest
 
 
-def moments(block: Block, origin: HostArray, products: bool) -> tuple[int, Array, Array]:
+def moments(block: Block, origin: HostArray, products: bool) -> tuple[int, HostArray, HostArray]:
     bands = len(origin)
     exact = has_levels(block.pixels.dtype)
     sums = np.zeros(bands, np.int64 if exact else np.float64)

@@ -1,0 +1,30 @@
+"""The CUDA backend: CuPy launchers, each beside its `.cu` file."""
+
+import cupy
+
+from gpuhist.backends.cuda.cluster import assign, lloyd
+from gpuhist.backends.cuda.count import color_counter, count_bins, count_levels, survey
+from gpuhist.backends.cuda.device import download, session, upload
+from gpuhist.backends.cuda.label import label, smooth
+from gpuhist.backends.cuda.project import moments, project, square_range
+
+__all__ = [
+    "assign",
+    "color_counter",
+    "count_bins",
+    "count_levels",
+    "download",
+    "label",
+    "lloyd",
+    "moments",
+    "project",
+    "session",
+    "smooth",
+    "square_range",
+    "survey",
+    "upload",
+]
+
+name = "cuda"
+xp = cupy
+CELL_BYTES = 1 << 24
