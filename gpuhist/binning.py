@@ -112,7 +112,8 @@ def numbers(values: Any, what: str, *shape: int | None) -> Any:
 
 
 def _finite(value: Any) -> float:
-    return float(numbers(value, "a number"))
+    number = float(numbers(value, "a number"))
+    return value if isinstance(value, int) else number
 
 
 def _projection(stored: Mapping[str, Any], bands: int) -> Projection:

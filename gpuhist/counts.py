@@ -95,7 +95,9 @@ class Histogram:
             return color.partitions(cloud, largest_k, self.color_unit(space))
         occupied = np.flatnonzero(self.counts)
         classes = [np.searchsorted(c, occupied) for c in cuts_for_each_k(self.counts, largest_k)]
-        grain = bins.width * (np.diff(occupied).min() if len(occupied) > 1 else 1)
+        # A few values that recur are classes; otherwise, gaps between values are only rounding.
+        are_classes = len(occupied) <= largest_k and self.counts[occupied].min() > 1
+        grain = bins.width * (1 if are_classes else np.diff(occupied).min(initial=bins.size))
         return Partitions(
             occupied[:, None] * float(bins.width), self.counts[occupied], grain, classes
         )

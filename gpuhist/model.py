@@ -87,9 +87,14 @@ class Model:
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the histogram with its cuts, or the clusters of colours, on a Matplotlib axis."""
-        from gpuhist.report import plot_model
+        from gpuhist.report.figures import draw_model
 
-        return plot_model(self, ax)
+        if ax is None:
+            from matplotlib import pyplot
+
+            ax = pyplot.gca()
+        draw_model(ax, self, self.histogram)
+        return ax
 
     def to_json(self, indent: int | None = None) -> str:
         names = ("centers", "thresholds", "history", "sizes", "points", "colors")

@@ -41,9 +41,9 @@ class Result:
 
     def report(self, path: PathLike) -> None:
         """Write a self-contained HTML page, replacing any file at `path`. Reads no pixels."""
-        from gpuhist.report import page
+        from gpuhist.report.page import render
 
-        save_bytes(path, page(self).encode("utf-8", "backslashreplace"))
+        save_bytes(path, render(self).encode("utf-8", "backslashreplace"))
 
     def save_stats(self, path: PathLike) -> None:
         """Write the table of classes as CSV, replacing any file at `path`."""

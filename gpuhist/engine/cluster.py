@@ -115,7 +115,7 @@ class ClusterRunner:
             keys = list(dict.fromkeys([graph.root, *graph.leaves]))
             pending.update({f.key: f for f in self._client.get(graph.tasks, keys, sync=False)})
             sizes = {key: part.window.size for key, part in zip(graph.leaves, parts, strict=True)}
-            for future in distributed.as_completed(pending.values()):
+            for future in distributed.as_completed(pending.values(), self._client.loop):
                 if future.status != "finished":
                     future.result()
                 advance(sizes.get(future.key, 0))
@@ -132,7 +132,7 @@ class ClusterRunner:
         receive: Callable[[Any], None],
     ) -> None:
         with self._running(work) as (name, pending):
-            waiting, finished = enumerate(parts), distributed.as_completed()
+            waiting, finished = enumerate(parts), distributed.as_completed(loop=self._client.loop)
 
             def submit_more() -> None:
                 """Keep two tasks a thread under way: results cannot outrun the writer."""

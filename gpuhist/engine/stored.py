@@ -39,9 +39,7 @@ class _Outcome(Generic[T]):
     def __add__(self, other: "_Outcome[Any]") -> "_Outcome[T]":
         failures = self.failures | other.failures
         value = None if failures else self.value + other.value  # type: ignore[operator]
-        return _Outcome(
-            value, self.samples + other.samples, self._devices | other.devices, failures
-        )
+        return _Outcome(value, self.samples + other.samples, self.devices | other.devices, failures)
 
 
 def _run_step(reading: Reading, step: Step[T], part: Part, channel: Channel) -> _Outcome[T]:

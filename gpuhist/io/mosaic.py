@@ -30,7 +30,7 @@ class Mosaic(Source):
 
         # Take each origin from a file on that edge where possible, to add no rounding.
         assert first.georeference.transform
-        a, b, c, d, e, f = (Affine(*first.georeference.transform) * Affine.translation(left, top))[
+        a, b, c, d, e, f = (Affine(*first.georeference.transform) @ Affine.translation(left, top))[
             :6
         ]
         if not (b or d):
@@ -131,7 +131,7 @@ def _transform(raster: Raster) -> Affine:
 
 def _place(raster: Raster, first: Raster) -> Window:
     """Where an image lies on the first one's grid."""
-    relative = ~_transform(first) * _transform(raster)
+    relative = ~_transform(first) @ _transform(raster)
     height, width = raster.shape
     drift = max(abs(relative.a - 1), abs(relative.d)) * width
     drift = max(drift, max(abs(relative.e - 1), abs(relative.b)) * height)

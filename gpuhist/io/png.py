@@ -8,6 +8,7 @@ import rasterio
 
 from gpuhist.blocks import HostArray, Window
 from gpuhist.errors import OptionError
+from gpuhist.io import metadata
 from gpuhist.io.datasets import gdal_settings
 from gpuhist.io.sink import Legend, MapFormat, Send, Sink, Write
 from gpuhist.io.staging import Stage
@@ -54,4 +55,6 @@ class PngSink(Sink):
             file.update_tags(**legend.tags)
             if legend.colors:
                 file.write_colormap(1, legend.color_table)
+        if not legend.tags.items() <= metadata.read(str(self._stage.file)).items():
+            raise OSError("its sidecar is incomplete")  # of which GDAL only warns
         self._stage.publish_file()

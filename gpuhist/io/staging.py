@@ -23,7 +23,8 @@ def writing(target: str) -> Iterator[None]:
     except GpuhistError:
         raise
     except Exception as error:
-        if not (isinstance(error, OSError) or is_remote(target)):
+        from_gdal = type(error).__module__.startswith("rasterio")
+        if not (isinstance(error, OSError) or from_gdal or is_remote(target)):
             raise
         cause = getattr(error, "strerror", None) or scrubbed(str(error))
         raise OutputError(

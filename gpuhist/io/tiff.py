@@ -19,7 +19,8 @@ from gpuhist.io.locations import is_remote, shown
 
 # Codecs whose output is the bare samples. LERC is absent because tifffile drops its mask.
 _PLAIN = {1: None, 5: "lzw", 8: "deflate", 32946: "deflate", 50000: "zstd"}
-_JPEG, _RGB, _YCBCR = 7, 2, 6
+_JPEG = 7
+_JPEG_LAYOUTS = {(1, 1, 1), (2, 3, 1), (6, 3, 1)}  # gray, RGB and YCbCr, each in one plane
 _LARGEST_STRIP = 32 << 20  # tifffile decodes a strip whole; GDAL can stream a larger one
 _MERGED_GAP = 1 << 14
 
@@ -82,7 +83,7 @@ def inspect(location: str, dataset: Any) -> Tiles:
         )
     large = not page.is_tiled and rows * columns * page.samplesperpixel > _LARGEST_STRIP
     if page.compression == _JPEG:
-        known = page.photometric in (1, _RGB, _YCBCR) and page.samplesperpixel in (1, 3)
+        known = (page.photometric, page.samplesperpixel, planes) in _JPEG_LAYOUTS
     else:
         known = page.compression in _PLAIN and page.photometric <= 3
     whole_bytes = page.dtype is not None and page.bitspersample == 8 * page.dtype.itemsize

@@ -43,6 +43,12 @@ class ndarray:
     def __array__(self, *_, **__):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
+    def __array_function__(self, function, types, args, options):
+        """Dask joins chunks this way."""
+        if function is not np.concatenate:
+            return NotImplemented
+        return adopt(function([inner(part) for part in args[0]], *args[1:], **options))
+
     def __getattr__(self, name):
         if name in {"shape", "dtype", "size", "ndim", "nbytes", "itemsize", "strides"}:
             return getattr(self.values, name)

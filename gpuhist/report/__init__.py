@@ -1,0 +1,5 @@
+"""Figures and the HTML report. Importing this needs the `report` extra."""
+
+from gpuhist.errors import require_extra
+
+require_extra("report", "a report or a plot", "matplotlib", "jinja2")

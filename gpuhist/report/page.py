@@ -1,0 +1,78 @@
+"""One self-contained page about a result, made from what the passes already gathered."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.image import imsave
+
+from gpuhist import __version__, fitting
+from gpuhist.blocks import HostArray
+from gpuhist.classes import headings
+from gpuhist.engine.arrays import ArrayScan
+from gpuhist.errors import Notice
+from gpuhist.io.validity import Selection
+from gpuhist.palette import own_colors, to_display
+from gpuhist.report import figures
+from gpuhist.result import Result
+from gpuhist.solvers.choose_k import LARGEST_K
+
+
+def render(result: Result) -> str:
+    model, preview = result.model, result.preview
+    histogram = model.histogram
+    if histogram is None and preview.valid.any():  # a loaded model: count the preview
+        scan = ArrayScan(
+            preview.used, preview.valid, Selection(tuple(range(preview.used.shape[2])))
+        )
+        with warnings.catch_warnings(action="ignore", category=Notice):
+            histogram = fitting.count(scan, model.binning)
+    histogram = histogram if histogram and histogram.total else None
+    curve = histogram and histogram.curve(max(LARGEST_K, min(model.k, 32)), model.space)
+
+    seen = preview.used[..., :1] if preview.colors is None else preview.colors
+    photo = np.broadcast_to(to_display(seen, preview.valid), (*preview.valid.shape, 3))
+    classes = np.vstack([np.zeros(3, np.uint8), own_colors(model)])[preview.labels]
+    template = (resources.files(__package__) / "page.html").read_text(encoding="utf-8")
+    rows = result.classes
+    return jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
+        result=result,
+        model=model,
+        title=Path(result.output).name,
+        version=__version__,
+        rows=rows,
+        headings=headings(rows),
+        from_preview=model.histogram is None,
+        photo=_picture(photo, preview.valid),
+        classes=_picture(classes, preview.labels > 0),
+        histogram=_chart(lambda ax: figures.draw_model(ax, model, histogram), 9.6),
+        convergence=len(model.history)
+        and _chart(lambda ax: figures.draw_convergence(ax, model.history)),
+        curve=curve is not None and _chart(lambda ax: figures.draw_curve(ax, curve, model.k)),
+    )
+
+
+def _picture(colors: HostArray, opaque: HostArray) -> str:
+    png = io.BytesIO()
+    imsave(png, np.dstack([colors, opaque * np.uint8(255)]), format="png", origin="upper")
+    return _data_url(png)
+
+
+def _chart(draw: Callable[[Any], None], width: float = 4.7) -> str:
+    figure, png = Figure(figsize=(width, 3.2), layout="constrained"), io.BytesIO()
+    ax = figure.add_subplot()
+    ax.spines[["top", "right"]].set_visible(False)
+    draw(ax)
+    figure.savefig(png, format="png", dpi=160)
+    return _data_url(png)
+
+
+def _data_url(png: io.BytesIO) -> str:
+    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()

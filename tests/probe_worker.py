@@ -1,0 +1,27 @@
+"""Preloaded into test workers: it notes each read, and can slow them down."""
+
+import os
+import time
+from pathlib import Path
+
+from gpuhist import backends
+from gpuhist.engine.reading import Cells
+from tests import emulation
+
+
+def dask_setup(worker):
+    control, decode = Path(os.environ["PROBE_FOLDER"]), Cells._decode
+    if worker.name == "gpu":
+        if backends.why_no_cuda():
+            emulation.install()
+        backends.CUDA_WORTHWHILE = 0
+
+    def noted(self, window):
+        phase = "count" if self._reading.keeps else "label"
+        with (control / "reads").open("a") as log:
+            print(phase, os.getpid(), file=log)
+        if (control / f"slow-{phase}").exists():
+            time.sleep(0.4)
+        return decode(self, window)
+
+    Cells._decode = noted

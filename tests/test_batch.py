@@ -1,0 +1,110 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import gpuhist
+from gpuhist import OptionError
+from tests.images import read, scene, write
+from tests.test_outputs import garbled
+
+IMAGES = {
+    f"{'sub/' * (seed % 2)}{seed}": scene(60 + seed, 80, seed) // (1 + seed % 3)
+    for seed in range(6)
+}
+
+
+@pytest.fixture
+def photos(tmp_path):
+    (tmp_path / "photos/sub").mkdir(parents=True)
+    for name, image in IMAGES.items():
+        write(tmp_path / f"photos/{name}.tif", image)
+    return tmp_path / "photos"
+
+
+def statuses(result):
+    return [row.status for row in result.rows]
+
+
+@pytest.mark.parametrize("format", ["tif", "zarr", "png"])
+def test_a_model_each_and_a_rerun(photos, format):
+    maps = photos / "maps"  # within the input, so a rerun must not take the maps for images
+    assert (
+        statuses(first := gpuhist.batch(photos, maps, 3, smooth=3, format=format)) == ["done"] * 6
+    )
+    for name, image in IMAGES.items():
+        assert_array_equal(read(maps / f"{name}.{format}"), gpuhist.segment(image, 3, smooth=3))
+
+    write(photos / "0.tif", scene(9, 9))
+    again = gpuhist.batch(photos, maps, 3, smooth=3, format=format)
+    assert statuses(again) == ["failed", *["skipped"] * 5]
+    assert "--overwrite" in again.rows[0].error
+    assert [row.counts for row in again.rows[1:]] == [row.counts for row in first.rows[1:]]
+    assert statuses(gpuhist.batch(photos, maps, 4, format=format)) == ["failed"] * 6
+    assert statuses(gpuhist.batch(photos, maps, 4, format=format, overwrite=True)) == ["done"] * 6
+
+
+def test_a_shared_model_counts_every_good_image(photos, tmp_path):
+    garbled(photos / "garbled.tif")
+    (photos / "empty.png").touch()
+    write(photos / "gray.tif", scene()[..., 0])
+    result = gpuhist.batch(photos, tmp_path / "maps", 4, shared_model=True, method="distance")
+    assert sorted(row.input.rpartition("/")[2] for row in result.failed) == [
+        "empty.png",
+        "garbled.tif",
+        "gray.tif",
+    ]
+    model = gpuhist.fit(sum(map(gpuhist.histogram, IMAGES.values())), 4, method="distance")
+    assert_array_equal(result.model.thresholds, model.thresholds)
+    for name, image in IMAGES.items():
+        assert_array_equal(read(tmp_path / f"maps/{name}.tif"), model.predict(image))
+    assert (
+        statuses(
+            gpuhist.batch(photos, tmp_path / "maps", 4, shared_model=True, method="distance")
+        ).count("skipped")
+        == 6
+    )
+
+
+def test_the_command_lists_a_bad_image_and_goes_on(photos, tmp_path, cli):
+    (photos / "[red]=bad.tif").write_text("rubbish")
+    cli("fit", photos / "0.tif", "-o", "model.json", "-k", 3)
+    done = cli("batch", photos, "-o", "maps", "--model", "model.json", "--json", code=1)
+    assert "[red]=bad.tif" in done.stderr
+    printed = json.loads(done.stdout)
+    assert (printed["k"], sum(printed["counts"])) == (3, sum(i.size // 3 for i in IMAGES.values()))
+    with (tmp_path / "maps/summary.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [row["status"] for row in rows] == ["done"] * 3 + ["failed"] + ["done"] * 3
+    assert [int(rows[0][f"class_{n}"]) for n in (1, 2, 3)] == np.bincount(
+        read(rows[0]["output"]).ravel()
+    )[1:].tolist()
+
+
+def test_two_inputs_never_share_an_output(tmp_path):
+    names = ["x/a.tif", "x/a.png", "x/A.tif", "x/a.png.tif", "y/a.tif", "x/a.tif~2.png"]
+    for seed, name in enumerate(names):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        write(tmp_path / name, scene(20 + seed, 20), "PNG" if name.endswith("png") else "GTiff")
+    rows = gpuhist.batch([tmp_path / name for name in names], tmp_path / "maps", 2).rows
+    assert len({row.output.casefold() for row in rows}) == len(names)
+    assert [len(read(row.output)) for row in rows] == list(range(20, 26))
+
+
+def test_inputs_and_other_files_are_safe(photos):
+    before = (photos / "0.tif").read_bytes()
+    with pytest.raises(OptionError, match="another folder"):
+        gpuhist.batch(photos, photos, overwrite=True)
+    assert statuses(gpuhist.batch([photos / "0.tif"], photos, overwrite=True)) == ["failed"]
+    assert (photos / "0.tif").read_bytes() == before
+    (photos / "sub/summary.csv").write_text("my own")
+    with pytest.raises(FileExistsError):
+        gpuhist.batch([photos / "0.tif"], photos / "sub")
+
+
+def test_small_images_do_not_pay_for_the_table_of_colors(photos, tmp_path, monkeypatch):
+    monkeypatch.delattr("gpuhist.backends.cpu.count._TableCounter")
+    monkeypatch.delattr("gpuhist.engine.labeller._color_table")
+    assert statuses(gpuhist.batch(photos, tmp_path / "maps", 3)) == ["done"] * 6
