@@ -28,7 +28,7 @@ def histogram(
     >>> histogram(np.uint8([[0, 2, 2]])).counts[:3].tolist()
     [1, 0, 2]
     """
-    settings, binning = check(options, CountOptions), like and like.binning
+    settings, binning = check(options, CountOptions), like.binning if like else None
     if binning and (
         settings.given("bins", "clip") or settings.method not in ("auto", binning.method)
     ):

@@ -69,8 +69,8 @@ class Binning:
             levels = projection.dtype.name if projection else stored["dtype"]
             require(outputs == 3 and levels == "uint8", "colour table")
         if fences:
-            limits = numbers([fences["lows"], fences["highs"]], "fences", 2, None)
-            fences = Fences(*as_matrix(limits), projected=bool(fences["projected"]))  # type: ignore[misc]
+            lows, highs = as_matrix(numbers([fences["lows"], fences["highs"]], "fences", 2, None))
+            fences = Fences(lows, highs, bool(fences["projected"]))
             require(len(fences.lows) == (outputs if fences.projected else count), "fences")
         restore = restore and as_matrix(numbers(restore, "restore", 4, count))
         bands = stored["bands"] and tuple(map(int, stored["bands"]))

@@ -8,16 +8,16 @@ from gpuhist import __version__, backends
 from gpuhist.engine.plan import memory_budget
 from gpuhist.engine.runners import local_threads
 
-_PACKAGES = ("numpy", "numba", "dask", "distributed", "tifffile", "imagecodecs", "rasterio", "zarr")
-_PACKAGES += ("s3fs", "matplotlib", "cupy", "cupy-cuda12x", "cupy-cuda13x")  # type: ignore[assignment]
+_CORE = ("numpy", "numba", "dask", "tifffile", "imagecodecs", "rasterio", "zarr")
+_OPTIONAL = ("distributed", "s3fs", "matplotlib", "cupy")
 
 
 def findings() -> dict[str, Any]:
     import rasterio
 
-    installed = {item.name.lower(): item.version for item in metadata.distributions() if item.name}
-    versions = {name.partition("-")[0]: installed[name] for name in _PACKAGES if name in installed}
-    versions = {name: versions.get(name) for name in _PACKAGES if "-" not in name}  # type: ignore[misc]
+    found = (item for item in metadata.distributions() if item.name)
+    installed = {item.name.lower().partition("-cuda1")[0]: item.version for item in found}
+    versions = {name: installed.get(name) for name in _CORE + _OPTIONAL}
     own = {"gpuhist": __version__, "python": platform.python_version()}
     gpus, problem = [], backends.why_no_cuda()
     if problem is None:

@@ -63,16 +63,16 @@ def evaluate(labels: Any, truth: Any, *, ignore: Ignored = None) -> Scores:
     else:
         pairs = sum(in_parallel(work, raster.window.split(*raster.cell), cores()), Counter())
 
-    pairs = {pair: n for pair, n in pairs.items() if pair[0] != 0 and pair[1] not in ignored}
-    if not pairs:
+    kept = {pair: n for pair, n in pairs.items() if pair[0] != 0 and pair[1] not in ignored}
+    if not kept:
         raise InputError("there are no valid pixels to compare; check nodata and `ignore`")
     (numbers, rows), (truths, columns) = (
-        np.unique(side, return_inverse=True) for side in zip(*pairs, strict=True)
+        np.unique(side, return_inverse=True) for side in zip(*kept, strict=True)
     )
     _check_few(numbers, ours.raster)
     _check_few(truths, theirs.raster)
     table = np.zeros((len(numbers), len(truths)), np.int64)
-    table[rows, columns] = list(pairs.values())
+    table[rows, columns] = list(kept.values())
     return scores(table, numbers, np.arange(1, len(truths) + 1) if theirs.is_color else truths)
 
 
@@ -115,15 +115,17 @@ def _check_alignment(ours: Raster, theirs: Raster) -> None:
             raise InputError(f"{ours.name} and {theirs.name} lie in different places; align them")
 
 
-def _ignored(ignore: Ignored, is_color: bool) -> set[float]:
-    listed = [ignore] if isinstance(ignore, Real | str) else list(() if ignore is None else ignore)  # type: ignore[arg-type]
+def _ignored(ignore: Any, is_color: bool) -> set[float]:
+    if ignore is None:
+        return set()
+    listed: list[Any] = [ignore] if isinstance(ignore, Real | str) else list(ignore)
     if is_color and len(listed) == 3 and all(isinstance(item, Real) for item in listed):
         listed = [listed]
     found: set[float] = set()
     for item in listed:
         if isinstance(item, str) and re.fullmatch("#[0-9a-fA-F]{6}", item) and is_color:
             found.add(int(item[1:], 16))
-        elif np.shape(item) == (3,) and is_color:
+        elif np.asarray(item).shape == (3,) and is_color:
             found.add(int(np.dot(item, (1 << 16, 1 << 8, 1))))
         elif isinstance(item, Real) and (item == 0 or not is_color):
             found.add(float(item))

@@ -138,7 +138,8 @@ class Job:
         fingerprint: str = "",
     ) -> Result:
         source, model, settings = self._open(), self.model, self.settings
-        scan = stored_scan([source], settings, model and model.binning, client, progress, threads)
+        like = model.binning if model else None
+        scan = stored_scan([source], settings, like, client, progress, threads)
         if model:
             model.binning.check_input("model", scan.name, scan.bands, scan.dtype)
         raster, preview = source.raster, scan.previews[0]

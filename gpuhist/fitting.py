@@ -51,9 +51,9 @@ def count(scan: Scan, binning: Binning) -> Histogram:
     return histogram
 
 
-def fit_scan(scan: Scan, settings: Settings, backend: Backend = cpu) -> Model:
+def fit_scan(scan: Scan, settings: Settings, backend: Backend | None = None) -> Model:
     binning, counted = calibrate(scan, settings)
-    return fit_calibrated(counted, binning, settings, backend)
+    return fit_calibrated(counted, binning, settings, backend or backends.load("cpu"))
 
 
 def fit_calibrated(scan: Scan, binning: Binning, settings: Settings, backend: Backend) -> Model:

@@ -59,7 +59,9 @@ class Model:
     @cached_property
     def curve(self) -> HostArray | None:
         """The squared error for k = 1, 2, ...; None for a model that was loaded."""
-        return self.histogram and self.histogram.curve(max(LARGEST_K, self.k), self.space)
+        if self.histogram is None:
+            return None
+        return self.histogram.curve(max(LARGEST_K, self.k), self.space)
 
     def labeller(self, smooth: int = 1) -> Labeller:
         projection = self.binning.scale.projection

@@ -23,7 +23,7 @@ def sample_image(size: int = 1024, seed: int = 0) -> HostArray:
     y, x = np.ogrid[:size, :size]
     across, along = (x + y // 5) // 150, (y - x // 5 + size) // 110
     crops = generator.random((across.max() + 1, along.max() + 1))[across, along]
-    image = np.where(crops[..., None] < 0.55, np.float32(_GRASS), np.float32(_SOIL))
+    image = np.where(crops[..., None] < 0.55, _GRASS, _SOIL).astype(np.float32)
     image *= (0.92 + 0.16 * (crops * 7 % 1) + 0.03 * np.sin((x + y / 5) * 0.9))[..., None]
     woods = noise(160) + 0.25 * noise(24) + 0.12 * noise(6) > 0.75
     image[woods] = np.outer(1 + 0.22 * noise(4)[woods], _FOREST)

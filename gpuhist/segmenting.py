@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuhist import backends, fitting, methods
-from gpuhist.backends import Backend, cpu
+from gpuhist.backends import Backend
 from gpuhist.blocks import Array, Block
 from gpuhist.engine.arrays import ArrayScan
 from gpuhist.engine.scan import no_valid_pixels
@@ -75,7 +75,7 @@ def segment_stack(stack: Array, masks: Array | None, settings: Settings) -> Arra
                 else:
                     labels[start] = segment_scan(scan_of(start), settings)
 
-    threads = cores() if holder is cpu and len(stack) >= cores() else 1
+    threads = cores() if holder.name == "cpu" and len(stack) >= cores() else 1
     in_parallel(run, range(0, len(stack), at_once if together else 1), threads)
     return labels
 

@@ -14,7 +14,7 @@ T = TypeVar("T")
 class Several(tuple[T, ...]):
     """Tallies that add place by place."""
 
-    def __add__(self, other: Any) -> "Several[T]":  # type: ignore[override]
+    def __add__(self, other: Any) -> "Several[T]":
         return Several(mine + theirs for mine, theirs in zip(self, other, strict=True))
 
 

@@ -70,7 +70,8 @@ class Cluster:
         return process
 
     def add_worker(self, *arguments):
-        flags = "--no-nanny --nthreads 1 --no-dashboard --dashboard-address 127.0.0.1:0 --preload tests.probe_worker"
+        flags = "--no-nanny --nthreads 1 --no-dashboard --dashboard-address 127.0.0.1:0"
+        flags += " --preload tests.probe_worker"
         self.workers.append(self.start("worker", *flags.split(), *arguments))
 
     def reset(self, workers):

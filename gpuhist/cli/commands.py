@@ -81,8 +81,8 @@ def segment(
         require_extra("report", "--report", "matplotlib", "jinja2")
     _check_side_outputs([report, stats], [*inputs, *filter(None, [model])], overwrite, output)
     with progress_bars(quiet) as progress:
-        job = {"model": model, "overwrite": overwrite, "resume": resume, "progress": progress}
-        result = gpuhist.segment_file(inputs, output, smooth=smooth, **job, **options)  # type: ignore[arg-type]
+        options |= {"model": model, "overwrite": overwrite, "resume": resume, "progress": progress}
+        result = gpuhist.segment_file(inputs, output, smooth=smooth, **options)
     if report:
         result.report(report)
     if stats:
@@ -121,8 +121,10 @@ def batch(
 ) -> None:
     """Write a map for each image. A rerun skips what is done."""
     with progress_bars(quiet) as progress:
-        job = {"model": model, "shared_model": shared_model, "format": format, "progress": progress}
-        result = gpuhist.batch(inputs, output, smooth=smooth, overwrite=overwrite, **job, **options)  # type: ignore[arg-type]
+        options |= {"model": model, "shared_model": shared_model, "overwrite": overwrite}
+        result = gpuhist.batch(
+            inputs, output, smooth=smooth, format=format, progress=progress, **options
+        )
     for row in result.failed:
         say(f"Failed: {row.input}: {row.error}", style="red")
     if as_json:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from gpuhist.blocks import Window
@@ -85,7 +84,11 @@ class LocalRunner:
             with lock:
                 receive(message)
 
-        self._run(lambda part, channel: work(part, channel) or 0, parts, advance, send)
+        def run(part: Part, channel: Channel) -> int:
+            work(part, channel)
+            return 1
+
+        self._run(run, parts, advance, send)
 
     def _run(
         self, work: Work[Any], parts: Sequence[Part], advance: Advance, send: Callable[[Any], None]
@@ -97,7 +100,7 @@ class LocalRunner:
 
         from gpuhist.engine.graph import summing_graph
 
-        graph = summing_graph(partial(work, channel=channel), [(part,) for part in parts])
+        graph = summing_graph(lambda part: work(part, channel), [(part,) for part in parts])
         with ThreadPoolExecutor(self.workers, thread_name_prefix="gpuhist") as pool:
             try:
                 return dask.threaded.get(graph.tasks, graph.root, pool=pool)

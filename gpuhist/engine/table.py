@@ -56,7 +56,9 @@ class TableScan(ArrayScan):
 
     def _count_colors(self, projection: Projection | None) -> Counts:
         colors = self.block(self.window, projection).pixels[0].astype(np.uint32)
-        codes, places = np.unique(colors @ np.uint32([1 << 16, 1 << 8, 1]), return_inverse=True)
+        codes, places = np.unique(
+            colors @ np.array([1 << 16, 1 << 8, 1], np.uint32), return_inverse=True
+        )
         counts = np.zeros(len(codes), np.int64)
         np.add.at(counts, places, self._weights)
         return Counts(counts, codes)

@@ -61,7 +61,7 @@ def as_image(image: Any, mask: Any, settings: Settings) -> Image:
     axes = find_axes(
         "the image", data.shape, dimensions, settings.channel_axis, settings.select, False
     )
-    pixels = axes.arranged(data[axes.index()])
+    pixels = axes.arranged(data[axes.key()])
     if not labelled:
         roles = array_roles(pixels.shape[2], data.dtype)
         return Image(pixels, _mask(mask, pixels), roles, settings.nodata, lambda result, _: result)

@@ -20,13 +20,13 @@ class Axes(NamedTuple):
     band: int | None
     fixed: Mapping[int, int]
 
-    def index(self, rows: slice = slice(None), columns: slice = slice(None)) -> tuple[Any, ...]:
+    def key(self, rows: slice = slice(None), columns: slice = slice(None)) -> tuple[Any, ...]:
         chosen = {self.y: rows, self.x: columns, **self.fixed}
         count = len(chosen) + (self.band is not None)
         return tuple(chosen.get(axis, slice(None)) for axis in range(count))
 
     def arranged(self, indexed: Any) -> Any:
-        """What `index` gave, as `(y, x, band)`."""
+        """What indexing by `key` gave, as `(y, x, band)`."""
         kept = [self.y, self.x] if self.band is None else [self.y, self.x, self.band]
         moved = indexed.transpose(tuple(map(sorted(kept).index, kept)))
         return moved[..., None] if self.band is None else moved

@@ -64,7 +64,7 @@ class CogSink(Sink):
         self._stage.publish_file()
 
     def close(self) -> None:
-        self._spool.raw.close()  # type: ignore[attr-defined]  # without flushing to a full disk
+        self._spool.raw.close()  # without flushing to a full disk
 
     def _write_header(self, path: Path, legend: Legend) -> None:
         """A whole TIFF whose tiles are all empty."""

@@ -118,7 +118,7 @@ def _palette(file: Any) -> tuple[HostArray | None, HostArray | None]:
     valid = rgba[:, 3] > 0
     if file.nodata in entries:
         valid[int(file.nodata)] = False
-    colors = rgba[:, :1] if (rgba[:, :3] == rgba[:, :1]).all() else rgba[:, :3]
+    colors: HostArray = rgba[:, :1] if (rgba[:, :3] == rgba[:, :1]).all() else rgba[:, :3]
     if file.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") and size > 256:
         # GDAL's table for these has only 8 bits.
         colors = (len(entries) - 1 - np.arange(size)).astype(np.uint16)[:, None]

@@ -19,8 +19,8 @@ ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 
 
 def names_files(value: object) -> bool:
-    several = isinstance(value, list | tuple) and len(value) > 0
-    return all(isinstance(item, str | os.PathLike) for item in (value if several else [value]))  # type: ignore[attr-defined]
+    items = value if isinstance(value, list | tuple) and value else [value]
+    return all(isinstance(item, str | os.PathLike) for item in items)
 
 
 def locations(inputs: Inputs) -> list[str]:

@@ -63,7 +63,7 @@ def to_block(
     tests = [] if mask is None else [mask]
     if isinstance(raw, np.ma.MaskedArray):
         if raw.mask is not np.ma.nomask:
-            tests += [~raw.mask[..., band] for band in selection.bands]
+            tests += [~np.ma.getmaskarray(raw)[..., band] for band in selection.bands]
         raw = raw.data
     if selection.alpha is not None:
         tests.append(raw[..., selection.alpha] != 0)

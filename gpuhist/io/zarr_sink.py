@@ -76,9 +76,9 @@ class ZarrSink(Sink):
         attributes = zarr_georeference.write(
             self._group, self._format.shape, self._format.georeference
         )
-        described = {key.lower(): text for key, text in legend.tags.items()}
+        described: dict[str, object] = {key.lower(): text for key, text in legend.tags.items()}
         if legend.colors:
-            described |= {"class_colors": [list(color) for color in legend.colors], "nodata": 0}  # type: ignore[dict-item]
+            described |= {"class_colors": [list(color) for color in legend.colors], "nodata": 0}
         if self._format.masked:
             described["ancillary_variables"] = "mask"
         for name in self._arrays:

@@ -86,7 +86,7 @@ class ZarrSource(FileSource):
             array = open_node(self._location)
 
         def read(window: Window) -> tuple[HostArray, None]:
-            return self._axes.arranged(array[self._axes.index(*window.slices)]), None
+            return self._axes.arranged(array[self._axes.key(*window.slices)]), None
 
         yield read
 

@@ -35,14 +35,14 @@ def render(result: Result) -> str:
         with warnings.catch_warnings(action="ignore", category=Notice):
             histogram = fitting.count(scan, model.binning)
     histogram = histogram if histogram and histogram.total else None
-    curve = histogram and histogram.curve(max(LARGEST_K, min(model.k, 32)), model.space)
+    curve = histogram.curve(max(LARGEST_K, min(model.k, 32)), model.space) if histogram else None
 
     seen = preview.used[..., :1] if preview.colors is None else preview.colors
     photo = np.broadcast_to(to_display(seen, preview.valid), (*preview.valid.shape, 3))
     classes = np.vstack([np.zeros(3, np.uint8), own_colors(model)])[preview.labels]
     template = (resources.files(__package__) / "page.html").read_text(encoding="utf-8")
     rows = result.classes
-    return jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
+    page: str = jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
         result=result,
         model=model,
         title=Path(result.output).name,
@@ -57,6 +57,7 @@ def render(result: Result) -> str:
         and _chart(lambda ax: figures.draw_convergence(ax, model.history)),
         curve=curve is not None and _chart(lambda ax: figures.draw_curve(ax, curve, model.k)),
     )
+    return page
 
 
 def _picture(colors: HostArray, opaque: HostArray) -> str:

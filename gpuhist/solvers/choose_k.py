@@ -23,7 +23,7 @@ class Partitions(NamedTuple):
 
     def inertias(self) -> HostArray:
         errors = (np.trace(self._classes(c)[1].sum(axis=0)) for c in self.classes)
-        return np.array(list(errors)) + self.residual
+        return np.array([error + self.residual for error in errors])
 
     def best_k(self) -> int:
         """The k of 2 or more whose classes, each as one Gaussian, encode the pixels in the
@@ -31,7 +31,7 @@ class Partitions(NamedTuple):
         total, dimensions = self.weights.sum(), self.points.shape[1]
         parameters = 1 + dimensions * (dimensions + 3) / 2
         each_class = _LEAST_GAIN + parameters * np.log(total) / (2 * total)
-        costs = []
+        costs: list[float] = []
         for classes in self.classes:
             sizes, scatters = self._classes(classes)
             spreads = scatters / sizes[:, None, None] + np.eye(dimensions) * self.grain**2 / 12

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuhist.backends import Backend, cpu
+from gpuhist.backends import Backend, load
 from gpuhist.backends.cpu.cluster import nearest
 from gpuhist.backends.cpu.jit import kernel
 from gpuhist.blocks import Array, HostArray
@@ -22,6 +22,7 @@ _COARSE_POINTS = 4096
 _GRID_SIDE = 80
 _ITERATIONS = 300
 _POINTS_PER_THREAD = 1 << 17
+_HOST = load("cpu")
 
 
 class Cloud(NamedTuple):
@@ -36,7 +37,7 @@ def starting_centers(cloud: Cloud, k: int) -> HostArray:
     """The best of many k-means solutions, found on coarser copies of the cloud."""
     middle, coarse = _coarser(cloud, k)
     finalists = _local_optima(coarse, k, _STARTS)[:_FINALISTS]
-    refined = [refine(middle, centers, _ITERATIONS, cpu)[0] for centers in finalists]
+    refined = [refine(middle, centers, _ITERATIONS)[0] for centers in finalists]
     return min(refined, key=lambda centers: squared_error(middle, centers))
 
 
@@ -48,7 +49,7 @@ def partitions(cloud: Cloud, largest: int, unit: float) -> Partitions:
         for k in range(1, min(largest, len(coarse.weights)) + 1)
     )
     anywhere = np.zeros((1, 3), np.int32)
-    mean = refine(coarse, anywhere, 1, cpu)[0]
+    mean = refine(coarse, anywhere, 1)[0]
     residual = max(0.0, squared_error(cloud, mean) - squared_error(coarse, mean))
     classes = [classify(coarse, centers)[0] for centers in best]
     step = unit / UNIT
@@ -58,7 +59,7 @@ def partitions(cloud: Cloud, largest: int, unit: float) -> Partitions:
 
 
 def refine(
-    cloud: Cloud, centers: HostArray, limit: int, backend: Backend
+    cloud: Cloud, centers: HostArray, limit: int, backend: Backend = _HOST
 ) -> tuple[HostArray, list[float]]:
     """Lloyd's loop, until no centre moves. Also returns each iteration's movement."""
     size = len(cloud.weights)
@@ -118,7 +119,7 @@ def _coarser(cloud: Cloud, k: int) -> tuple[Cloud, Cloud]:
     if len(middle.weights) < 8 * k:  # a few far colours stretched the grid
         return cloud, cloud
     # Cells stay small beside the spread of the pixels, however far rare colours lie.
-    mean = refine(middle, np.zeros((1, 3), np.int32), 1, cpu)[0]
+    mean = refine(middle, np.zeros((1, 3), np.int32), 1)[0]
     spread = (squared_error(middle, mean) / middle.weights.sum()) ** 0.5
     while len(coarse.weights) > enough and coarse.grain * 4 * k ** (1 / 3) < spread:
         coarse = _binned(middle, coarse.grain * 4 // 3)
@@ -145,7 +146,7 @@ def _local_optima(cloud: Cloud, k: int, starts: int) -> list[HostArray]:
         draws = np.array([generator.random() for _ in range(k * trials)]).reshape(k, trials)
         centers = np.empty((k, 3), np.int32)
         _seed(cloud.points, cloud.weights, draws, centers)
-        centers = refine(cloud, centers, _ITERATIONS, cpu)[0]
+        centers = refine(cloud, centers, _ITERATIONS)[0]
         found[squared_error(cloud, centers)] = centers
     return [found[error] for error in sorted(found)]
 

@@ -60,11 +60,11 @@ def _count_bins(
     values: Array, valid: Array | None, low: float, width: float, counts: Array
 ) -> None:
     places = np.empty(_RUN, np.uint32)
-    last = np.float64(counts.size - 1)
+    last = float(counts.size - 1)
     for start in range(0, values.size, _RUN):
         run = min(_RUN, values.size - start)
         for i in range(run):
-            place = (np.float64(values[np.uintp(start + i)]) - low) / width + 0.5
+            place: float = (np.float64(values[np.uintp(start + i)]) - low) / width + 0.5
             place = place if place > 0 else 0.0
             places[i] = np.int32(place if place < last else last)
         for i in range(run):
@@ -184,7 +184,7 @@ def _merge(a: Array, a_counts: Array, b: Array, b_counts: Array) -> tuple[HostAr
         from_right = b_counts[np.uintp(j)] if j < b.size else 0
         codes[np.uintp(found)] = min(left, right)
         counts[np.uintp(found)] = from_left * (left <= right) + from_right * (right <= left)
-        i += left <= right
-        j += right <= left
+        i += int(left <= right)
+        j += int(right <= left)
         found += 1
     return codes[:found], counts[:found]
