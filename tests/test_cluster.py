@@ -219,10 +219,12 @@ def test_ctrl_c_cancels_the_clusters_tasks(cluster, mosaic, tmp_path, client_pro
     process = client_process(mosaic, "-o", "map.tif", "--scheduler", cluster.file)
     until(lambda: cluster.reads(phase))
     process.send_signal(signal.SIGINT)
-    assert "Traceback" not in process.communicate(timeout=30)[1]
+    messages = process.communicate(timeout=30)[1]
+    assert "Traceback" not in messages, messages
     until(cluster.is_idle)
     assert (process.returncode, list(tmp_path.iterdir())) == (130, [])
     assert len(cluster.reads(phase)) < 12  # of at least 18 cells
+    assert "AssertionError" not in (cluster.folder / "log").read_text()
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
@@ -233,7 +235,8 @@ def test_a_local_run_that_is_stopped_keeps_the_old_map(
     process = client_process(mosaic, "-o", "map.tif", "--overwrite")
     until((tmp_path / ".map.tif.partial/lock").exists)
     process.send_signal(how)
-    assert "Traceback" not in process.communicate(timeout=30)[1]
+    messages = process.communicate(timeout=30)[1]
+    assert "Traceback" not in messages, messages
     assert (tmp_path / "map.tif").read_text() == "old"
     assert client_process(mosaic, "-o", "map.tif", "--overwrite").wait(120) == 0
     assert [path.name for path in tmp_path.iterdir()] == ["map.tif"]

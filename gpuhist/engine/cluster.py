@@ -170,5 +170,7 @@ class ClusterRunner:
         finally:
             if self._client.status == "running":
                 with suppress(Exception):  # a failure here must not hide the job's own
-                    self._client.cancel(list(pending.values()))
+                    # Not Client.cancel: on a merge tree, it makes the scheduler drop the client.
+                    for future in pending.values():
+                        future.release()
                     self._client.unregister_worker_plugin(name)
