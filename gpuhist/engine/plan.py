@@ -10,7 +10,7 @@ DEFAULT_MEMORY = 2 * 10**9
 RESERVED_BYTES = 400 * 10**6  # the interpreter, the libraries, GDAL's cache and the solver
 LARGEST_TASK = 1 << 27  # pixels
 MOST_DECODED = 1.3  # times the source, in one pass
-_TASK_COST = 1 << 20  # setting up and merging a task, in pixels
+_TASK_COST = 1 << 22  # setting up and merging a task, in pixels
 _WIDEST_STRIPE = 1 << 15
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -56,7 +56,7 @@ def task_shape(
         return (
             max(rows * columns, largest),
             max(columns, _WIDEST_STRIPE),
-            excess > MOST_DECODED and (tasks > workers or rows * columns < 4 * _TASK_COST),
+            excess > MOST_DECODED and (tasks > workers or rows * columns < _TASK_COST),
             rounds * (rows * columns * excess + _TASK_COST),
             -columns,
         )

@@ -7,6 +7,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 from gpuhist.blocks import Array, Block
 
@@ -14,9 +16,20 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Lanes = tuple[int, ...]
 
 
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """Numba readies its whole compiler before it loads a compiled loop, which takes longer than
+    a small job does. Loading needs only the runtime, and compiling readies the rest itself."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        runtime_only = context.subtarget(refresh=lambda: rtsys.initialize(context))
+        return super().load_overload(signature, runtime_only)
+
+
 def kernel(function: Function) -> Function:
     """Compile on first use. No fastmath: results must match the GPU's to the bit."""
-    return cast(Function, numba.njit(function, nogil=True, cache=True, error_model="numpy"))
+    compiled = numba.njit(function, nogil=True, error_model="numpy")
+    compiled._cache = _QuickCache(function)
+    return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:
