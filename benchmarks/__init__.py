@@ -1,0 +1,1 @@
+"""Benchmarks of speed, memory and quality. docs/benchmarks.md says how to run them."""

@@ -1,0 +1,106 @@
+"""The command, timed as a whole process."""
+
+import os
+import shutil
+import tempfile
+
+from benchmarks.floor import floor_seconds
+from benchmarks.mosaics import FORMS
+from benchmarks.tables import Table
+from benchmarks.timing import process
+
+_RECIPES = ("gray", "distance", "color")
+
+
+def segment(bench, source, *options, target="map.tif", repeats=None, **how):
+    options = "-k", bench.k, "--smooth", 3, "--overwrite", "--quiet", *options
+    command = "gpuhist", "segment", source, "-o", bench.folder / target, *options
+    return process(*command, repeats=repeats or bench.repeats, **how)
+
+
+def _peer(bench, name, method, source, target="peer.tif", **how):
+    command = "benchmarks.peers", name, method, bench.k, source, bench.folder / target
+    return process(*command, repeats=bench.repeats, **how)
+
+
+def _beside(ours, peer):
+    return {
+        "gpuhist, s": ours.seconds,
+        "peer, s": peer.seconds,
+        "times faster": peer.seconds / ours.seconds,
+        "gpuhist, MB": ours.megabytes,
+        "peer, MB": peer.megabytes,
+    }
+
+
+def files(bench):
+    jobs = [(form, m, "script") for form in ("Deflate tiles", "JPEG tiles") for m in _RECIPES]
+    jobs += [("LZW strips", "color", "script"), ("Deflate tiles", "gray", "vips")]
+    if bench.k <= 5:  # scikit-image tries every partition
+        jobs += [("Deflate tiles", "distance", "dask")]
+    rows = []
+    for form, method, peer in jobs:
+        source = bench.stored(form)
+        runs = segment(bench, source, "--method", method), _peer(bench, peer, method, source)
+        rows.append({"input": form, "method": method, "peer": peer, **_beside(*runs)})
+    return Table("File to file", rows)
+
+
+def storage(bench):
+    jobs = [(form, "auto") for form in FORMS]
+    jobs += [("Deflate tiles", method) for method in ("gray", "distance", "pca", "exg", "ndvi")]
+    jobs += [("16-bit RGB Deflate", method) for method in ("gray", "distance")]
+    rows = []
+    for form, method in jobs:
+        options = ["--method", method] + ["--bands", "2,1"] * (method == "ndvi")
+        start = segment(bench, bench.stored(form, 64), *options)
+        ours = segment(bench, bench.stored(form), *options)
+        floor = floor_seconds(bench.stored(form), bench.folder / "map.tif", bench.repeats)
+        times = {"gpuhist, s": ours.seconds, "floor, s": floor, "start-up, s": start.seconds}
+        excess = {"over their sum": ours.seconds / (floor + start.seconds), "MB": ours.megabytes}
+        rows.append({"input": form, "method": method, **times, **excess})
+    return Table("Against the floor", rows)
+
+
+def small(bench):
+    side = min(1024, bench.size)
+    source = bench.stored("Deflate tiles", side)
+    helping = process("gpuhist", "--help", repeats=bench.repeats)
+    rows = [{"job": "--help", "gpuhist, s": helping.seconds}]
+    for method in _RECIPES:
+        runs = segment(bench, source, "--method", method), _peer(bench, "script", method, source)
+        rows.append({"job": f"{side} x {side} file, {method}", **_beside(*runs)})
+    with tempfile.TemporaryDirectory() as empty:
+        cold = segment(
+            bench, source, repeats=1, environment=os.environ | {"NUMBA_CACHE_DIR": empty}
+        )
+    rows.append({"job": "first run, which compiles", "gpuhist, s": cold.seconds})
+    return Table("Small jobs", rows)
+
+
+def batch(bench):
+    import tifffile
+
+    folder, maps = bench.folder / f"images-{bench.size}", bench.folder / "maps"
+    count = max(4, round(1000 * (bench.size / 16384) ** 2))
+    folder.mkdir(exist_ok=True)
+    for index in range(count):
+        patch = bench.scene.patch(0, index)
+        tifffile.imwrite(folder / f"{index}.tif", patch, compression="zlib", predictor=True)
+
+    def afresh():
+        shutil.rmtree(maps, ignore_errors=True)
+
+    def ours(*options, before=afresh):
+        command = "gpuhist", "batch", folder, "-o", maps, "-k", bench.k, "--smooth", 3, *options
+        return process(*command, repeats=bench.repeats, before=before)
+
+    rows = []
+    for method in _RECIPES:
+        runs = ours("--method", method), _peer(bench, "batch", method, folder, maps, before=afresh)
+        rows.append({"job": f"{method}, a model each", **_beside(*runs)})
+    rows.append({"job": "color, one model", "gpuhist, s": ours("--shared-model").seconds})
+    rows.append(
+        {"job": "the same again", "gpuhist, s": ours("--shared-model", before=None).seconds}
+    )
+    return Table(f"A batch of {count:,} files of 512 x 512", rows)
