@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gpuhist.backends.cpu.jit import flat, kernel
 from gpuhist.blocks import HostArray
 from gpuhist.engine.arrays import ArrayScan
 from gpuhist.engine.preview import Preview
@@ -35,21 +36,31 @@ def own_colors(model: Model) -> HostArray:
 def mean_colors(model: Model, previews: Sequence[Preview]) -> HostArray:
     """Each class's mean colour in the previews, where the images have colour."""
     colors = own_colors(model).copy()
-    exact = model.space and all(preview.shows_only_rgb8 for preview in previews)
-    seen = (
-        [(p.used[p.valid], rgb[p.valid]) for p in previews if (rgb := p.colors) is not None]
-        if not exact
-        else []
-    )
-    if not sum(len(used) for used, _ in seen):
+    colored = [preview for preview in previews if preview.has_colors]
+    if not colored or (model.space and all(preview.shows_only_rgb8 for preview in previews)):
         return colors
-    used, rgb = (np.concatenate(parts) for parts in zip(*seen, strict=True))
-    scan = ArrayScan(used[None], None, Selection(tuple(range(used.shape[1]))), threads=1)
-    labels = scan.label(model.labeller())[0].astype(np.intp)
-    sizes = np.bincount(labels, minlength=model.k + 1)[1:]
-    sums = np.array([np.bincount(labels, band, model.k + 1)[1:] for band in to_display(rgb).T]).T
-    colors[sizes > 0] = (sums[sizes > 0] / sizes[sizes > 0, None]).round()
+    used, rgb, valid = (
+        _in_one_row([getattr(preview, name) for preview in colored])
+        for name in ("used", "colors", "valid")
+    )
+    scan = ArrayScan(used, valid, Selection(tuple(range(used.shape[2]))), threads=1)
+    sums = np.zeros((model.k + 1, 4), np.int64)
+    _sum_colors(flat(scan.label(model.labeller())), flat(to_display(rgb, valid)), sums)
+    totals, sizes = sums[1:, :3], sums[1:, 3]
+    colors[sizes > 0] = (totals[sizes > 0] / sizes[sizes > 0, None]).round()
     return colors
+
+
+def _in_one_row(images: Sequence[HostArray]) -> HostArray:
+    return np.hstack([image.reshape(1, -1, *image.shape[2:]) for image in images])
+
+
+@kernel
+def _sum_colors(labels: HostArray, rgb: HostArray, sums: HostArray) -> None:
+    for i in range(labels.size):
+        for band in range(3):
+            sums[labels[i], band] += rgb[np.uintp(3 * i + band)]
+        sums[labels[i], 3] += 1
 
 
 def to_display(values: HostArray, valid: HostArray | None = None) -> HostArray:

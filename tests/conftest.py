@@ -17,11 +17,17 @@ if not HAS_GPU:
         pytest.exit(f"no GPU: {backends.why_no_cuda()}", returncode=1)
     emulation.install()
 
+SANITIZING = HAS_GPU and bool(os.environ.get("GPUHIST_SANITIZE"))
+if SANITIZING:
+    import cupy
+
+    cupy.cuda.set_allocator(None)  # the pool would hide overruns from compute-sanitizer
+
 settings.register_profile(
     "quick",
     derandomize=True,
     deadline=None,
-    max_examples=40,
+    max_examples=3 if SANITIZING else 40,
     database=None,
     suppress_health_check=list(HealthCheck),
 )

@@ -283,3 +283,20 @@ def test_more_than_2_to_the_31_pixels_on_a_gpu():
     assert gpuhist.histogram(image).counts[[7, 200]].tolist() == [image.size - 4, 4]
     labels = gpuhist.segment(image, 2, smooth=3)
     assert (int(labels[0, 0]), int(labels[-1, -1])) == (1, 2)
+
+
+@pytest.mark.parametrize("highest", [1, 15, 16])
+def test_count_levels_of_a_class_map(device, highest):
+    labels = np.random.default_rng(0).integers(min(highest, 6), size=(301, 299, 1), dtype="u1")
+    labels[-1, -1] = highest
+    counts = device.put(np.ones((1, 256), np.int64))
+    device.backend.count_levels(Block(device.put(labels)), counts)
+    assert_array_equal(device.get(counts)[0], 1 + np.bincount(labels.ravel(), minlength=256))
+
+
+@pytest.mark.parametrize("weights", [(299, 587, 114), (1, 1, 0), (1, 1, 1), (1023, 0, 1)])
+def test_weighted_means_of_every_color(weights):
+    colors = np.indices((256, 256, 256), np.uint8).reshape(3, 1, -1).transpose(1, 2, 0).copy()
+    mean = Projection("affine", as_matrix(weights), Rounding((0.0,), sum(weights), 1.0))
+    expected = (2 * (colors @ np.int32(weights)) + sum(weights)) // (2 * sum(weights))
+    assert (cpu.project(colors, mean)[..., 0] == expected).all()

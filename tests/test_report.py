@@ -32,6 +32,7 @@ class Page(html.parser.HTMLParser):
         (3, "u2", {"method": "exg", "k": 1}, 4),
         (1, "f4", {"solver": "lloyd"}, 5),
         (2, "u1", {}, 5),
+        (3, "u1", {"method": "distance", "k": 24}, 5),  # with the classes again, in contrast
     ],
 )
 def test_one_page_that_needs_nothing_else(tmp_path, bands, dtype, options, pictures):
@@ -43,7 +44,8 @@ def test_one_page_that_needs_nothing_else(tmp_path, bands, dtype, options, pictu
     for made in (result, applied):
         made.report(tmp_path / "report.html")
         page = Page(tmp_path / "report.html")
-        assert [link[:22] for link in page.links] == ["data:image/png;base64,"] * pictures
+        assert {link[:22] for link in page.links} == {"data:image/png;base64,"}
+        assert len(page.links) == pictures
         assert name in page.text
         assert not {"script", "i"} & set(page.tags)
         assert all(f"{count:,}" in page.text for count in result.counts)

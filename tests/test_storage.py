@@ -47,6 +47,7 @@ WHOLE, MASKED = expected(), expected(valid=VALID)
         TILED,
         {"blockysize": 611, "compress": "lzw"},
         {"blockysize": 7, "compress": "lzw", "predictor": 2},
+        {"blockysize": 7, "compress": "deflate", "predictor": 2},
         {**TILED, "compress": "deflate", "predictor": 2},
         {**TILED, "compress": "zstd", "interleave": "band", "predictor": 2},
         {"interleave": "band", "bigtiff": "yes", "endianness": "big"},
@@ -68,7 +69,7 @@ def test_rgb(tmp_path, profile):
     ("dtype", "profile"),
     [
         ("uint16", {**TILED, "compress": "deflate", "predictor": 2}),
-        ("int16", {"compress": "lzw", "predictor": 2, "endianness": "big"}),
+        ("int16", {"compress": "deflate", "predictor": 2, "endianness": "big"}),
         ("uint16", {"nbits": 12}),
         ("int32", {"endianness": "big"}),
         ("float32", {**TILED, "compress": "deflate", "predictor": 3}),
@@ -76,6 +77,8 @@ def test_rgb(tmp_path, profile):
         ("float32", {"compress": "lzw", "predictor": 2, "endianness": "big"}),
         ("float32", {"nbits": 16}),
         ("float64", {"compress": "lzw", "predictor": 3, "interleave": "band"}),
+        ("float64", {"blockysize": 7, "compress": "zstd", "predictor": 3, "interleave": "band"}),
+        ("float32", {"compress": "deflate", "predictor": 3, "endianness": "big"}),
     ],
     ids=str,
 )
@@ -83,12 +86,11 @@ def test_wider_types(tmp_path, dtype, profile):
     assert_array_equal(labels_of(write(tmp_path / "a.tif", IMAGE.astype(dtype), **profile)), WHOLE)
 
 
-def test_many_bands_with_a_predictor(tmp_path):
-    image = np.dstack([IMAGE, IMAGE[::-1]])
-    assert_array_equal(
-        labels_of(write(tmp_path / "a.tif", image, compress="lzw", predictor=2, **TILED)),
-        expected(image),
-    )
+@pytest.mark.parametrize(("dtype", "predictor"), [("uint8", 2), ("float32", 3)])
+def test_many_bands_with_a_predictor(tmp_path, dtype, predictor):
+    image = np.dstack([IMAGE, IMAGE[::-1]]).astype(dtype)
+    path = write(tmp_path / "a.tif", image, compress="deflate", predictor=predictor, **TILED)
+    assert_array_equal(labels_of(path), expected(image))
 
 
 @pytest.mark.parametrize("compression", [None, "zlib"])

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuhist.blocks import Block, HostArray, Window
 from gpuhist.io.source import Raster
-from gpuhist.io.validity import Selection, color_bands, working_dtype
+from gpuhist.io.validity import Selection, color_bands, pack, working_dtype
 
 _PIXELS = 400_000
 _VALUES = 8 * _PIXELS
@@ -43,9 +43,14 @@ class Preview:
         return self.pixels[..., : self._used]
 
     @property
-    def colors(self) -> HostArray | None:
-        """Red, green and blue in the image's own units, if it has them."""
-        return None if self._colors is None else self.pixels[..., self._colors]
+    def has_colors(self) -> bool:
+        return self._colors is not None
+
+    @property
+    def colors(self) -> HostArray:
+        """Red, green and blue in the image's own units, or else the first band in use."""
+        packed: HostArray = pack(self.pixels, tuple(self._colors or [0]))
+        return packed
 
     @property
     def shows_only_rgb8(self) -> bool:

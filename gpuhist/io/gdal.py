@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,9 @@ class GdalSource(FileSource):
                         pixels = self._read(file, ranges).transpose(1, 2, 0)
                 if self._mask_bands:
                     with dataset.use() as file:
-                        mask = file.read_masks(self._mask_bands, window=ranges).all(axis=0)
+                        mask = (
+                            reduce(np.minimum, file.read_masks(self._mask_bands, window=ranges)) > 0
+                        )
                 return self._shown(pixels, mask)
 
             yield read

@@ -74,7 +74,7 @@ class Mosaic(Source):
                         pixels[target] = piece.pixels
                     else:
                         np.copyto(pixels[target], piece.pixels, where=piece.valid[..., None])
-                    valid[target] |= True if piece.valid is None else piece.valid
+                    valid[target] = True if piece.valid is None else valid[target] | piece.valid
             return Block(pixels, None if valid.all() else valid)
 
         try:

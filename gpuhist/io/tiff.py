@@ -12,14 +12,14 @@ import imagecodecs
 import numpy as np
 import tifffile
 
-from gpuhist.backends.cpu.jit import Lanes, kernel, lanes
 from gpuhist.blocks import HostArray, Window
 from gpuhist.errors import InputError
 from gpuhist.io.locations import is_remote, shown
+from gpuhist.io.predictors import place
 
 # Codecs whose output is the bare samples. LERC is absent because tifffile drops its mask.
 _PLAIN = {1: None, 5: "lzw", 8: "deflate", 32946: "deflate", 50000: "zstd"}
-_JPEG = 7
+_LZW, _JPEG = 5, 7
 _JPEG_LAYOUTS = {(1, 1, 1), (2, 3, 1), (6, 3, 1)}  # gray, RGB and YCbCr, each in one plane
 _LARGEST_STRIP = 32 << 20  # tifffile decodes a strip whole; GDAL can stream a larger one
 _MERGED_GAP = 1 << 14
@@ -86,6 +86,8 @@ def inspect(location: str, dataset: Any) -> Tiles:
         known = (page.photometric, page.samplesperpixel, planes) in _JPEG_LAYOUTS
     else:
         known = page.compression in _PLAIN and page.photometric <= 3
+    # GDAL decodes LZW a quarter sooner, which is worth less than merged reads from a server.
+    known = known and (page.compression != _LZW or is_remote(location))
     whole_bytes = page.dtype is not None and page.bitspersample == 8 * page.dtype.itemsize
     as_gdal_sees = whole_bytes and page.dtype == dataset.dtypes[0] and page.fillorder == 1
     return Tiles(
@@ -131,7 +133,7 @@ class Decoder:
         self._planes = page.samplesperpixel if page.planarconfig == 2 else 1
         self._samples = page.samplesperpixel // self._planes
         native = page.dtype.itemsize == 1 or np.dtype(page.parent.byteorder + "u2").isnative
-        self._is_plain = native and page.compression in _PLAIN and page.predictor in (1, 2)
+        self._is_plain = native and page.compression in _PLAIN and page.predictor in (1, 2, 3)
         self._tile = np.empty((*tiles.chunk, self._samples), page.dtype)
         self._encoded = np.empty(0, np.uint8)
 
@@ -157,7 +159,7 @@ class Decoder:
                 samples = self._decompress(encoded, self._tile[:stored])
                 source = part.moved(-tile.top, -tile.left)
                 target = part.moved(-window.top, -window.left)
-                _place(samples, source, page.predictor == 2, plane, target)
+                place(samples, source, page.predictor, plane, target)
             else:
                 decoded = page.decode(encoded.tobytes(), index, jpegtables=page.jpegtables)[0][0]
                 plane[part.within(window)] = decoded[part.within(tile)]
@@ -197,41 +199,3 @@ class Decoder:
         if len(encoded) < tile.nbytes:
             raise EOFError(f"a tile holds {len(encoded):,} of its {tile.nbytes:,} bytes")
         return encoded[: tile.nbytes].view(tile.dtype).reshape(tile.shape)
-
-
-def _place(
-    tile: HostArray, source: Window, differenced: bool, out: HostArray, target: Window
-) -> None:
-    if not differenced:
-        out[target.slices] = tile[source.slices]
-        return
-    integers, bands = f"u{tile.itemsize}", tile.shape[2]
-    tile, out = (array.view(integers).reshape(len(array), -1) for array in (tile, out))
-    rows = tile[source.top : source.bottom], out[target.top : target.bottom]
-    if not source.left and lanes(bands):
-        _accumulate(*rows, lanes(bands), source.right, target.left)
-        return
-    summed = imagecodecs.delta_decode(rows[0].reshape(len(rows[0]), -1, bands), axis=1)
-    rows[1].reshape(len(summed), -1, bands)[:, target.slices[1]] = summed[:, source.slices[1]]
-
-
-@kernel
-def _accumulate(tile: HostArray, out: HostArray, few: Lanes, columns: int, left: int) -> None:
-    """Undo the horizontal predictor while copying, with each band's sum in a register."""
-    bands = len(few)
-    for y in range(len(tile)):
-        steps, row = tile[y], out[y, left * bands :]
-        a = b = c = d = np.uint64(0)
-        for x in range(columns):
-            at = x * bands
-            a += steps[np.uintp(at)]
-            row[np.uintp(at)] = a
-            if bands > 1:
-                b += steps[np.uintp(at + 1)]
-                row[np.uintp(at + 1)] = b
-            if bands > 2:
-                c += steps[np.uintp(at + 2)]
-                row[np.uintp(at + 2)] = c
-            if bands > 3:
-                d += steps[np.uintp(at + 3)]
-                row[np.uintp(at + 3)] = d

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuhist.backends import holding
+from gpuhist.backends import holding, on_gpu
+from gpuhist.backends.cpu.pack import pick
 from gpuhist.blocks import Array, Block
 from gpuhist.rules import Fences
 
@@ -66,13 +67,15 @@ def to_block(
             tests += [~np.ma.getmaskarray(raw)[..., band] for band in selection.bands]
         raw = raw.data
     if selection.alpha is not None:
-        tests.append(raw[..., selection.alpha] != 0)
+        tests.append(_plane(raw, selection.alpha) != 0)
     pixels = pack(raw, selection.bands + selection.shown)
-    planes = [pixels[..., place] for place in range(len(selection.bands))]
+    has_nodata = selection.nodata is not None or bool(declared)
+    judged = range(len(selection.bands) if has_nodata or raw.dtype.kind == "f" else 0)
+    planes = [_plane(pixels, place) for place in judged]
     if raw.dtype.kind == "f":
         tests += map(xp.isfinite, planes)
 
-    if selection.nodata is not None or declared:
+    if has_nodata:
         own = selection.nodata
         values = [declared[band] if own is None else own for band in selection.bands]
         stored = [_as_stored(value, raw.dtype) for value in values]
@@ -89,10 +92,17 @@ def pack(raw: Array, bands: tuple[int, ...]) -> Array:
     xp, dtype = holding(raw).xp, working_dtype(raw.dtype)
     if bands == tuple(range(raw.shape[2])) and (raw.strides[2] == raw.itemsize or len(bands) == 1):
         return xp.ascontiguousarray(raw, dtype=dtype)
+    if not on_gpu(raw) and raw.dtype == dtype and (picked := pick(raw, bands)) is not None:
+        return picked
     pixels = xp.empty((*raw.shape[:2], len(bands)), dtype)
     for place, band in enumerate(bands):  # a band at a time: short inner loops are slow in NumPy
         pixels[..., place] = raw[..., band]
     return pixels
+
+
+def _plane(pixels: Array, band: int) -> Array:
+    """NumPy compares a packed copy much sooner than a strided view."""
+    return pixels[..., band] if on_gpu(pixels) else pack(pixels, (band,))[..., 0]
 
 
 def inside(block: Block, fences: Fences | None) -> Array | None:

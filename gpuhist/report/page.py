@@ -19,10 +19,12 @@ from gpuhist.classes import headings
 from gpuhist.engine.arrays import ArrayScan
 from gpuhist.errors import Notice
 from gpuhist.io.validity import Selection
-from gpuhist.palette import own_colors, to_display
+from gpuhist.palette import own_colors, ramp, to_display
 from gpuhist.report import figures
 from gpuhist.result import Result
 from gpuhist.solvers.choose_k import LARGEST_K
+
+_TOLD_APART = 16  # levels of red, green or blue
 
 
 def render(result: Result) -> str:
@@ -37,9 +39,8 @@ def render(result: Result) -> str:
     histogram = histogram if histogram and histogram.total else None
     curve = histogram.curve(max(LARGEST_K, min(model.k, 32)), model.space) if histogram else None
 
-    seen = preview.used[..., :1] if preview.colors is None else preview.colors
-    photo = np.broadcast_to(to_display(seen, preview.valid), (*preview.valid.shape, 3))
-    classes = np.vstack([np.zeros(3, np.uint8), own_colors(model)])[preview.labels]
+    photo = np.broadcast_to(to_display(preview.colors, preview.valid), (*preview.valid.shape, 3))
+    colors = own_colors(model)
     template = (resources.files(__package__) / "page.html").read_text(encoding="utf-8")
     rows = result.classes
     page: str = jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
@@ -51,13 +52,25 @@ def render(result: Result) -> str:
         headings=headings(rows),
         from_preview=model.histogram is None,
         photo=_picture(photo, preview.valid),
-        classes=_picture(classes, preview.labels > 0),
+        classes=_class_picture(preview.labels, colors),
+        contrasted=_look_alike(colors) and _class_picture(preview.labels, ramp(model.k)),
         histogram=_chart(lambda ax: figures.draw_model(ax, model, histogram), 9.6),
         convergence=len(model.history)
         and _chart(lambda ax: figures.draw_convergence(ax, model.history)),
         curve=curve is not None and _chart(lambda ax: figures.draw_curve(ax, curve, model.k)),
     )
     return page
+
+
+def _look_alike(colors: HostArray) -> bool:
+    """Mean colours may: with `distance`, each class mixes darker and lighter pixels."""
+    apart = np.abs(colors[:, None].astype(int) - colors).max(axis=2)
+    close = apart[np.triu_indices(len(colors), 1)] < _TOLD_APART
+    return bool(close.any()) and not np.array_equal(colors, ramp(len(colors)))
+
+
+def _class_picture(labels: HostArray, colors: HostArray) -> str:
+    return _picture(np.vstack([np.zeros(3, np.uint8), colors])[labels], labels > 0)
 
 
 def _picture(colors: HostArray, opaque: HostArray) -> str:

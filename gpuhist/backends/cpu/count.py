@@ -9,6 +9,9 @@ from gpuhist.rules import Bins
 
 _RUN = 2048
 _PAIRS_FROM = 1 << 18  # below this many pixels, clearing and folding the table of pairs costs more
+_FEW_LEVELS = 16  # up to here, a vectorised comparison for each level beats a table
+# Without the padding, colours that differ only in red would compete for one set of the cache.
+_RED_STRIDE = (1 << 16) + 80
 _SORT_UP_TO = 1 << 21  # up to this many pixels, sorting beats touching the 64 MB table
 
 
@@ -21,7 +24,10 @@ def count_levels(block: Block, counts: Array) -> None:
     pixels = levels.size // images
     for image in range(images):
         part = slice(image * pixels, (image + 1) * pixels)
-        if size == 256 and valid is None and pixels >= _PAIRS_FROM:
+        plain_bytes = size == 256 and valid is None
+        if plain_bytes and not flip and _count_few(levels[part], counts[image]):
+            continue
+        if plain_bytes and pixels >= _PAIRS_FROM:
             even = pixels - pixels % 2
             _count_pairs(levels[part][:even].view(np.uint16), flip, counts[image])
             part = slice(part.start + even, part.stop)
@@ -32,6 +38,26 @@ def count_levels(block: Block, counts: Array) -> None:
 def _count(levels: Array, valid: Array | None, flip: int, counts: Array) -> None:
     for i in range(levels.size):
         counts[np.uintp(levels[i] ^ flip)] += 1 if valid is None else valid[i]
+
+
+@kernel
+def _count_few(levels: Array, counts: Array) -> bool:
+    """Count a class map. Gives up, having counted nothing, at the first high level."""
+    found = np.zeros(_FEW_LEVELS, np.int64)
+    for start in range(0, levels.size, 4 * _RUN):
+        run, highest = levels[start : start + 4 * _RUN], np.uint8(0)
+        for i in range(run.size):
+            highest = max(highest, run[i])
+        if highest >= _FEW_LEVELS:
+            return False
+        for level in range(highest + 1):
+            equal = np.uint16(0)
+            for i in range(run.size):
+                equal = np.uint16(equal + np.uint16(run[i] == np.uint8(level)))
+            found[level] += equal
+    for level in range(_FEW_LEVELS):
+        counts[level] += found[level]
+    return True
 
 
 @kernel
@@ -105,7 +131,7 @@ class _SortingCounter:
 
     def add(self, block: Block) -> None:
         codes = np.empty(block.pixels.size // 3, np.uint32)
-        _encode(flat(block.pixels), codes)
+        encode_colors(flat(block.pixels), 1 << 16, codes)
         self._codes.append(codes if block.valid is None else codes[flat(block.valid)])
 
     def collect(self) -> tuple[HostArray, HostArray]:
@@ -114,7 +140,7 @@ class _SortingCounter:
 
 class _TableCounter:
     def __init__(self) -> None:
-        self._table = np.zeros(COLORS, np.uint32)
+        self._table = np.zeros(256 * _RED_STRIDE, np.uint32)
 
     def add(self, block: Block) -> None:
         _count_colors(*flat_block(block), self._table)
@@ -128,11 +154,11 @@ def color_counter(pixels: int) -> _SortingCounter | _TableCounter:
 
 
 @kernel
-def _encode(pixels: Array, codes: Array) -> None:
+def encode_colors(pixels: Array, red_stride: int, codes: Array) -> None:
     for i in range(codes.size):
         at = np.uintp(3 * i)
         red, green, blue = pixels[at], pixels[at + np.uintp(1)], pixels[at + np.uintp(2)]
-        codes[i] = np.uint32(red) << 16 | np.uint32(green) << 8 | blue
+        codes[i] = red * np.uint32(red_stride) + (np.uint32(green) << 8 | blue)
 
 
 @kernel
@@ -140,7 +166,7 @@ def _count_colors(pixels: Array, valid: Array | None, table: Array) -> None:
     codes = np.empty(_RUN, np.uint32)
     for start in range(0, pixels.size // 3, _RUN):
         run = min(_RUN, pixels.size // 3 - start)
-        _encode(pixels[3 * start :], codes[:run])
+        encode_colors(pixels[3 * start :], _RED_STRIDE, codes[:run])
         for i in range(run):
             table[codes[i]] += np.uint32(1 if valid is None else valid[np.uintp(start + i)])
 
@@ -153,14 +179,15 @@ def _occupied(table: Array) -> tuple[HostArray, HostArray]:
     # One spare slot lets the loop write every entry and keep the occupied ones, with no branch.
     codes, counts = np.empty(size + 1, np.uint32), np.empty(size + 1, np.int64)
     found = 0
-    for start in range(0, table.size, 32):
+    for first in range(0, COLORS, 32):
+        start = (first >> 16) * _RED_STRIDE + (first & 0xFFFF)
         occupied = np.uint32(0)
         for i in range(32):
             occupied |= table[np.uintp(start + i)]
         if occupied:
-            for code in range(start, start + 32):
-                count = table[np.uintp(code)]
-                codes[np.uintp(found)], counts[np.uintp(found)] = code, count
+            for i in range(32):
+                count = table[np.uintp(start + i)]
+                codes[np.uintp(found)], counts[np.uintp(found)] = first + i, count
                 found += count != 0
     return codes[:size], counts[:size]
 

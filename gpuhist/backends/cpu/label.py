@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpuhist.backends.cpu.cluster import embed, nearest
+from gpuhist.backends.cpu.count import encode_colors
 from gpuhist.backends.cpu.jit import flat, kernel
 from gpuhist.backends.cpu.smooth import smooth
 from gpuhist.blocks import Array, Block
@@ -82,13 +83,7 @@ def _translate(values: Array, table: Array, labels: Array) -> None:
 def _look_up(pixels: Array, table: Array, labels: Array) -> None:
     codes = np.empty(_RUN, np.uint32)
     for start in range(0, labels.size, _RUN):
-        run, out = pixels[3 * start :], labels[start : start + _RUN]
-        for i in range(out.size):
-            red, green, blue = (
-                run[np.uintp(3 * i)],
-                run[np.uintp(3 * i + 1)],
-                run[np.uintp(3 * i + 2)],
-            )
-            codes[i] = np.uint32(red) << 16 | np.uint32(green) << 8 | blue
+        out = labels[start : start + _RUN]
+        encode_colors(pixels[3 * start :], 1 << 16, codes[: out.size])
         for i in range(out.size):
             out[i] = table[codes[i]]

@@ -1,12 +1,13 @@
 """Projections and moments."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from gpuhist.backends.cpu.jit import Lanes, flat, flat_block, inlined, kernel, lanes
 from gpuhist.blocks import Array, Block, HostArray
-from gpuhist.rules import Projection, has_levels
+from gpuhist.rules import Projection, Rounding, has_levels
 
 Scale = tuple[tuple[float, ...], float, float, float, float]
 _RUN = 2048  # pixels whose scratch values stay in the first-level cache
@@ -15,6 +16,10 @@ _RUN = 2048  # pixels whose scratch values stay in the first-level cache
 def project(pixels: Array, projection: Projection, out: Array | None = None) -> Array:
     if out is None:
         out = np.empty((*pixels.shape[:2], projection.outputs), projection.dtype)
+    if pixels.dtype == np.uint8 and _is_weighted_mean(projection):
+        (weights,) = np.array(projection.weights, np.float32)
+        _weighted_mean(flat(pixels), tuple(weights), weights.sum(), out.reshape(-1))
+        return out
     scale = None
     if rounding := projection.rounding:
         lows = tuple(map(float, rounding.lows))
@@ -25,6 +30,26 @@ def project(pixels: Array, projection: Projection, out: Array | None = None) -> 
     else:
         (_norm if projection.kind == "norm" else _ratio)(*shared, out.reshape(-1))
     return out
+
+
+def _is_weighted_mean(projection: Projection) -> bool:
+    """Such as luma: a few small whole weights, over their sum."""
+    weights, *others = projection.weights
+    if projection.kind != "affine" or others or projection.offset or not lanes(len(weights)):
+        return False
+    whole = all(weight >= 0 and weight % 1 == 0 for weight in weights) and sum(weights) <= 1024
+    return whole and projection.rounding == Rounding((0.0,), sum(weights), 1.0)
+
+
+@kernel
+def _weighted_mean(pixels: Array, weights: tuple[Any, ...], total: Any, out: Array) -> None:
+    """`_affine`'s levels, in float32: sums are exact, and a quarter keeps them clear of ties."""
+    half, share = total / np.float32(2) + np.float32(0.25), np.float32(1) / total
+    for i in range(out.size):
+        value = half
+        for band in range(len(weights)):
+            value += weights[band] * np.float32(pixels[np.uintp(i * len(weights) + band)])
+        out[i] = np.int32(value * share)
 
 
 @inlined

@@ -1,0 +1,38 @@
+"""Rearranging bands, which NumPy does a value at a time and these loops do in vectors."""
+
+import numpy as np
+
+from gpuhist.backends.cpu.jit import Lanes, flat, kernel, lanes
+from gpuhist.blocks import HostArray
+
+
+def pick(raw: HostArray, bands: tuple[int, ...]) -> HostArray | None:
+    """Some bands of `(y, x, band)`, contiguous; None if the layout is not one of the usual two."""
+    planar, few = raw[..., 0].flags.c_contiguous, lanes(raw.shape[2])
+    if not (lanes(len(bands)) and (planar or (few and raw.flags.c_contiguous))):
+        return None
+    bits = raw.view(f"u{raw.itemsize}")
+    out = np.empty((*raw.shape[:2], len(bands)), bits.dtype)
+    if planar:
+        planes = tuple(flat(bits[..., band]) for band in bands)
+        interleave(planes, raw.shape[1], out.reshape(len(out), -1))
+    else:
+        _pick(flat(bits), few, bands, out.reshape(-1))
+    return out.view(raw.dtype)
+
+
+@kernel
+def interleave(planes: tuple[HostArray, ...], stride: int, out: HostArray) -> None:
+    """Fill each row of `out` from the flat planes in turn, whose rows lie `stride` apart."""
+    for y in range(len(out)):
+        row = out[y]
+        for x in range(row.size // len(planes)):
+            for place in range(len(planes)):
+                row[np.uintp(x * len(planes) + place)] = planes[place][np.uintp(y * stride + x)]
+
+
+@kernel
+def _pick(pixels: HostArray, few: Lanes, bands: tuple[int, ...], out: HostArray) -> None:
+    for i in range(out.size // len(bands)):
+        for place in range(len(bands)):
+            out[np.uintp(i * len(bands) + place)] = pixels[np.uintp(i * len(few) + bands[place])]
