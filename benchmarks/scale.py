@@ -18,7 +18,7 @@ from gpuhist.engine.graph import summing_graph
 from gpuhist.engine.runners import Part
 from gpuhist.io.source import Raster
 
-_NO_ROOM_TO_KEEP = "670MB"  # two tasks fit, and no decoded tiles: two decodes, as on a cluster
+_NO_ROOM_TO_KEEP = "680MB"  # two tasks fit, and no decoded tiles: two decodes, as on a cluster
 
 
 def cluster(bench):
