@@ -11,7 +11,7 @@ from tests import emulation
 
 def dask_setup(worker):
     control, decode = Path(os.environ["PROBE_FOLDER"]), Cells._decode
-    if worker.name == "gpu":
+    if str(worker.name).startswith("gpu"):
         if backends.why_no_cuda():
             emulation.install()
         backends.CUDA_WORTHWHILE = 0

@@ -7,7 +7,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -18,83 +17,13 @@ from numpy.testing import assert_array_equal
 
 import gpuhist
 from gpuhist.errors import ClusterError
+from tests.clusters import Cluster, until
 from tests.images import read, scene, write
 
 pytestmark = pytest.mark.xdist_group("cluster")
 IMAGE = scene(4200, 4300)
 OPTIONS = {"k": 5, "method": "distance", "smooth": 3}
 FLAGS = ["-k", "5", "--method", "distance", "--smooth", "3"]
-
-
-def until(condition, seconds=40):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
-    return value
-
-
-class Cluster:
-    def __init__(self, folder, stack):
-        self.folder, self.file, self.stack, self.workers = (
-            folder,
-            folder / "scheduler.json",
-            stack,
-            [],
-        )
-        self.start(
-            "scheduler", "--port", "0", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
-        )
-        self.client = stack.enter_context(
-            distributed.Client(scheduler_file=str(self.file), set_as_default=False)
-        )
-
-    def start(self, *arguments):
-        command = [
-            sys.executable,
-            "-m",
-            "dask",
-            *arguments,
-            "--host",
-            "127.0.0.1",
-            "--scheduler-file",
-            self.file,
-        ]
-        environment = {**os.environ, "PROBE_FOLDER": str(self.folder)}
-        log = self.stack.enter_context((self.folder / "log").open("a"))
-        process = subprocess.Popen(
-            command, env=environment, cwd=Path(__file__).parents[1], stdout=log, stderr=log
-        )
-        self.stack.enter_context(process)
-        self.stack.callback(process.kill)
-        return process
-
-    def add_worker(self, *arguments):
-        flags = "--no-nanny --nthreads 1 --no-dashboard --dashboard-address 127.0.0.1:0"
-        flags += " --preload tests.probe_worker"
-        self.workers.append(self.start("worker", *flags.split(), *arguments))
-
-    def reset(self, workers):
-        self.workers = [worker for worker in self.workers if worker.poll() is None]
-        for worker in self.workers[workers:]:
-            worker.kill()
-        del self.workers[workers:]
-        for _ in range(workers - len(self.workers)):
-            self.add_worker()
-        until(lambda: len(self.client.nthreads()) == workers)
-        for flag in self.folder.glob("slow-*"):
-            flag.unlink()
-        (self.folder / "reads").write_text("")
-
-    def reads(self, phase):
-        lines = (line.split() for line in (self.folder / "reads").read_text().splitlines())
-        return [int(pid) for name, pid in lines if name == phase]
-
-    def is_idle(self):
-        busy = self.client.run(lambda dask_worker: len(dask_worker.active_keys))
-        return not any(busy.values()) and not self.client.run_on_scheduler(
-            lambda dask_scheduler: len(dask_scheduler.tasks)
-        )
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,23 @@
+"""Segment a mosaic on SLURM, through dask-jobqueue. Both paths must be on shared storage."""
+
+import typer
+from dask_jobqueue import SLURMCluster
+
+import gpuhist
+
+
+def main(mosaic: str, output: str, interface: str = "ib0", jobs: int = 4, cores: int = 16):
+    """Dask has no authentication, so INTERFACE should be the cluster's private network."""
+    job = {"cores": cores, "processes": 1, "memory": f"{cores + 1}GB", "walltime": "01:00:00"}
+    scheduler = {"dashboard_address": "127.0.0.1:0"}
+    with SLURMCluster(
+        n_workers=jobs, interface=interface, scheduler_options=scheduler, **job
+    ) as pool:
+        # With a Zarr output, running this again goes on from where the walltime stopped it.
+        options = {"memory": job["memory"], "resume": output.endswith(".zarr")}
+        result = gpuhist.segment_file(mosaic, output, k=5, smooth=3, scheduler=pool, **options)
+    print(result, "on", result.device)
+
+
+if __name__ == "__main__":
+    typer.run(main)
