@@ -101,11 +101,17 @@ def measure(paired, ignore, methods):
     rows, scores = [], defaultdict(list)
     for name, (image_path, mask_path) in paired.items():
         image, truth = read(image_path), class_numbers(read(mask_path), ignore)
+        if truth.max() < 2:  # every method would be perfect
+            typer.echo(f"{name} is left out: its truth has fewer than two classes", err=True)
+            continue
         rows.append(
             {"image": name, "k": int(truth.max()), **papers_protocol(image, truth, methods)}
         )
         for method, found in unsupervised(image, truth, methods).items():
             scores[method].append(found)
+    if not rows:
+        raise typer.BadParameter("no image is left to score")
+    count = len(rows)
     means = {name: np.mean([row[name] for row in rows]) for name in list(rows[0])[2:]}
     yield Table("PSNR in dB, started from the truth", [*rows, {"image": "mean", **means}])
 
@@ -114,7 +120,7 @@ def measure(paired, ignore, methods):
         return {name: np.mean([getattr(one, name) for one in found]) for name in names}
 
     rows = [{"method": method, **mean_scores(found)} for method, found in scores.items()]
-    yield Table(f"Unsupervised, mean of {len(paired)} images", rows)
+    yield Table(f"Unsupervised, mean of {count} images", rows)
 
 
 def main(
