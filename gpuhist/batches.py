@@ -4,17 +4,16 @@ import json
 import os
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import Any, Unpack
 
 from gpuhist import backends, files, methods
-from gpuhist.blocks import Window
+from gpuhist.batch_jobs import BatchRow, failed_row, run_jobs
 from gpuhist.classes import spreadsheet
-from gpuhist.engine.runners import Channel, Part, Progress, client_for, no_progress, runner_for
+from gpuhist.engine.runners import Progress, client_for
 from gpuhist.engine.stored import UnreadableImagesError
-from gpuhist.errors import GpuhistError, InputError, OptionError, OutputExistsError, StorageError
+from gpuhist.errors import InputError, OptionError, OutputExistsError, StorageError
 from gpuhist.io import metadata
 from gpuhist.io.inputs import Inputs, expand, is_zarr, locations, open_image
 from gpuhist.io.locations import PathLike, absolute, is_remote, shown
@@ -25,23 +24,6 @@ from gpuhist.settings import Classes, FitOptions, Settings, check
 
 SUMMARY = "summary.csv"
 _COLUMNS = ("input", "output", "status", "error", "method", "k", "thresholds")
-_ONE_IMAGE_BYTES = 200 * 10**6
-
-
-@dataclass(frozen=True)
-class BatchRow:
-    """What became of one image. `counts` are the pixels of classes 1 to k."""
-
-    input: str
-    output: str
-    status: Literal["done", "skipped", "failed"]
-    error: str | None = None
-    method: str | None = None
-    k: int | None = None
-    device: str | None = None
-    centers: list[Any] | None = None
-    thresholds: list[float] | None = None
-    counts: list[int] | None = None
 
 
 @dataclass(frozen=True)
@@ -128,9 +110,11 @@ def batch(
             files.Job([image], output, portable, lean, overwrite)
             for image, output in zip(images, outputs, strict=True)
         ]
-        made = iter(_run([job for job in jobs if job.images[0] not in failures], client, progress))
+        made = iter(
+            run_jobs([job for job in jobs if job.images[0] not in failures], client, progress)
+        )
     rows = [
-        _failed(job, failures[job.images[0]]) if job.images[0] in failures else next(made)
+        failed_row(job, failures[job.images[0]]) if job.images[0] in failures else next(made)
         for job in jobs
     ]
     save_bytes(summary, _as_csv(rows))
@@ -197,83 +181,6 @@ def _fit_on_all(
                 failures[names[index]] = message
                 del sources[names[index]]
     return None
-
-
-@dataclass(frozen=True)
-class _EachImage:
-    jobs: Sequence[files.Job]
-
-    def __call__(self, part: Part, channel: Channel) -> None:
-        def stoppable(title: str, pixels: int) -> Any:
-            return lambda done: channel.check()
-
-        channel.check()
-        channel.send((part.image, _process(self.jobs[part.image], None, stoppable, threads=1)))
-        channel.advance(1)
-
-
-def _run(jobs: Sequence[files.Job], client: Any, progress: Progress | None) -> list[BatchRow]:
-    """Many images run side by side; a few run in turn, each on all workers."""
-    if not jobs:
-        return []
-    runner = runner_for(client, jobs[0].settings.memory, _ONE_IMAGE_BYTES)
-    if len(jobs) < 2 * runner.workers:
-        return [_process(job, client, progress) for job in jobs]
-    rows: dict[int, BatchRow] = {}
-
-    def receive(message: tuple[int, BatchRow]) -> None:
-        index, row = message
-        if client and row.status != "failed" and not exists(jobs[index].target):
-            row = _failed(
-                jobs[index],
-                "a worker wrote its map where the client cannot see it; use shared storage",
-            )
-        rows[index] = row
-
-    parts = [Part(index, Window(0, 0, 1, 1)) for index in range(len(jobs))]
-    runner.stream(_EachImage(jobs), parts, (progress or no_progress)("Images", len(jobs)), receive)
-    return [rows[index] for index in range(len(jobs))]
-
-
-def _process(
-    job: files.Job, client: Any, progress: Progress | None, threads: int | None = None
-) -> BatchRow:
-    try:
-        fingerprint, stored = job.fingerprint(), {}
-        if exists(job.target):
-            with suppress(InputError):
-                stored = metadata.read(job.target)
-        if stored.get(metadata.JOB) == fingerprint:
-            model = Model.from_json(stored[metadata.MODEL])
-            return _made(job, "skipped", model, json.loads(stored[metadata.COUNTS]), None)
-        if stored and not job.overwrite:
-            raise OutputExistsError(
-                f"{shown(job.target)} exists, from another input or other settings; "
-                "use --overwrite to replace it"
-            )
-        if not is_remote(job.target):
-            with writing(job.target):
-                Path(job.target).parent.mkdir(parents=True, exist_ok=True)
-        result = job.segment(client, progress, threads, fingerprint)
-    except (GpuhistError, MemoryError) as error:
-        return _failed(job, str(error) or "out of memory")
-    return _made(job, "done", result.model, result.counts.tolist(), result.device)
-
-
-def _made(
-    job: files.Job,
-    status: Literal["done", "skipped"],
-    model: Model,
-    counts: list[int],
-    device: str | None,
-) -> BatchRow:
-    thresholds = None if model.thresholds is None else model.thresholds.tolist()
-    found = model.method, model.k, device, model.centers.tolist(), thresholds, counts
-    return BatchRow(shown(job.images[0]), shown(job.target), status, None, *found)
-
-
-def _failed(job: files.Job, message: str) -> BatchRow:
-    return BatchRow(shown(job.images[0]), shown(job.target), "failed", message)
 
 
 def _as_csv(rows: Sequence[BatchRow]) -> bytes:

@@ -1,5 +1,9 @@
 import csv
 import json
+import os
+import signal
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -7,6 +11,7 @@ from numpy.testing import assert_array_equal
 
 import gpuhist
 from gpuhist import OptionError
+from tests.clusters import until
 from tests.images import read, scene, write
 from tests.test_outputs import garbled
 
@@ -108,3 +113,42 @@ def test_small_images_do_not_pay_for_the_table_of_colors(photos, tmp_path, monke
     monkeypatch.delattr("gpuhist.backends.cpu.count._TableCounter")
     monkeypatch.delattr("gpuhist.engine.labeller._color_table")
     assert statuses(gpuhist.batch(photos, tmp_path / "maps", 3)) == ["done"] * 6
+
+
+@pytest.fixture
+def many(tmp_path):
+    """Enough small images to be shared among processes."""
+    (tmp_path / "many").mkdir()
+    for index in range(320):
+        write(tmp_path / f"many/{index:03}.tif", np.roll(IMAGES["0"], index, axis=1))
+    return tmp_path / "many"
+
+
+def test_processes_pass_on_maps_failures_and_notes(many, tmp_path, monkeypatch):
+    monkeypatch.setattr("gpuhist.batch_jobs.local_threads", lambda: 2)
+    monkeypatch.setattr("gpuhist.batch_jobs._EachImage", None)  # threads would fail
+    (many / "100.tif").write_bytes(b"not a TIFF")
+    write(many / "200.tif", np.pad(IMAGES["0"], ((9, 9), (9, 9), (0, 0))))
+    with pytest.warns(gpuhist.Notice, match="200.tif has a black border"):
+        result = gpuhist.batch(many, tmp_path / "maps", 3, method="distance")
+    assert statuses(result) == ["done"] * 100 + ["failed"] + ["done"] * 219
+    expected = gpuhist.segment(IMAGES["0"], 3, method="distance")
+    for index in (0, 1, 101, 319):
+        assert_array_equal(read(result.rows[index].output), np.roll(expected, index, axis=1))
+
+
+def test_ctrl_c_stops_the_processes_and_leaves_only_whole_maps(many, tmp_path):
+    maps = tmp_path / "maps"
+    with subprocess.Popen(
+        [sys.executable, "-m", "gpuhist", "batch", many, "-o", maps],
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        until((maps / "020.tif").exists)
+        os.killpg(process.pid, signal.SIGINT)
+        assert "Traceback" not in process.communicate(timeout=30)[1]
+    assert process.returncode == 130
+    assert not list(maps.glob(".*"))
+    assert set(statuses(gpuhist.batch(many, maps))) == {"skipped", "done"}

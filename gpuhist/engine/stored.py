@@ -20,6 +20,8 @@ from gpuhist.io.validity import Selection, working_dtype
 from gpuhist.settings import Settings
 from gpuhist.tallies import Counts
 
+_FEW_PIXELS = 1 << 22  # these stay decoded, and passes over them cost less than a table of colours
+
 
 class UnreadableImagesError(InputError):
     """Some of several separate images failed; `failures` has the message for each, by position."""
@@ -63,7 +65,6 @@ class StoredScan(Scan):
     A scan that is given only some `threads` takes only their share of the memory.
     """
 
-    streamed = True
     keeps = True
 
     def __init__(
@@ -98,6 +99,10 @@ class StoredScan(Scan):
             spare = plan.memory_budget(settings.memory) - plan.RESERVED_BYTES
             share = spare * threads // local_threads() if threads else spare
             self._cache = CellCache(share - self.runner.workers * one_task)
+
+    @property
+    def streamed(self) -> bool:  # type: ignore[override]
+        return self._cache is None or not self.keeps or self.pixels > _FEW_PIXELS
 
     @property
     def device(self) -> str:

@@ -135,7 +135,7 @@ class _SortingCounter:
         self._codes.append(codes if block.valid is None else codes[flat(block.valid)])
 
     def collect(self) -> tuple[HostArray, HostArray]:
-        return np.unique(np.concatenate(self._codes), return_counts=True)
+        return _runs(_sorted(np.concatenate(self._codes)))
 
 
 class _TableCounter:
@@ -159,6 +159,40 @@ def encode_colors(pixels: Array, red_stride: int, codes: Array) -> None:
         at = np.uintp(3 * i)
         red, green, blue = pixels[at], pixels[at + np.uintp(1)], pixels[at + np.uintp(2)]
         codes[i] = red * np.uint32(red_stride) + (np.uint32(green) << 8 | blue)
+
+
+@kernel
+def _sorted(codes: Array) -> Array:
+    """A radix sort in place, 12 bits at a time, which takes a fraction of NumPy's time."""
+    source, target = codes, np.empty_like(codes)
+    for shift in (0, 12):
+        places = np.zeros(4097, np.uint32)
+        for code in source:
+            places[np.uintp((code >> shift & 4095) + 1)] += np.uint32(1)
+        for i in range(4096):
+            places[i + 1] += places[i]
+        for code in source:
+            digit = np.uintp(code >> shift & 4095)
+            target[places[digit]] = code
+            places[digit] += np.uint32(1)
+        source, target = target, source
+    return codes
+
+
+@kernel
+def _runs(codes: Array) -> tuple[HostArray, HostArray]:
+    """The distinct values of sorted codes, and how often each occurs."""
+    size = min(codes.size, 1)
+    for i in range(1, codes.size):
+        size += codes[np.uintp(i)] != codes[np.uintp(i - 1)]
+    distinct, counts = np.empty(size, np.uint32), np.empty(size, np.int64)
+    run = 0
+    for i in range(codes.size):  # each run's end first, which needs no branch
+        run += codes[np.uintp(i)] != codes[np.uintp(max(i - 1, 0))]
+        distinct[np.uintp(run)], counts[np.uintp(run)] = codes[i], i + 1
+    for run in range(size - 1, 0, -1):
+        counts[run] -= counts[run - 1]
+    return distinct, counts
 
 
 @kernel
