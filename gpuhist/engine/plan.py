@@ -11,6 +11,7 @@ RESERVED_BYTES = 400 * 10**6  # the interpreter, the libraries, GDAL's cache and
 LARGEST_TASK = 1 << 27  # pixels
 MOST_DECODED = 1.3  # times the source, in one pass
 _TASK_COST = 1 << 22  # setting up and merging a task, in pixels
+_UNEVENNESS = 0.05  # how much longer the slowest task of a round takes
 _WIDEST_STRIPE = 1 << 15
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -51,8 +52,7 @@ def task_shape(
     def cost(choice: tuple[tuple[int, int, float], ...]) -> tuple[float, ...]:
         (rows, row_parts, row_excess), (columns, column_parts, column_excess) = choice
         tasks, excess = row_parts * column_parts, row_excess * column_excess
-        # The extra fraction of a round stands for uneven tasks, which favours smaller ones.
-        rounds = math.ceil(tasks / workers) + 0.3 * (workers > 1)
+        rounds = math.ceil(tasks / workers) + _UNEVENNESS * (workers > 1)
         return (
             max(rows * columns, largest),
             max(columns, _WIDEST_STRIPE),
