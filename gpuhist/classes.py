@@ -23,13 +23,19 @@ class ClassRow(NamedTuple):
     area: float | None  # square metres
 
     @property
-    def shown(self) -> list[str]:
-        """Centre, pixels, share and area, rounded for reading."""
+    def shown(self) -> dict[str, str]:
+        """By heading, and rounded for reading."""
         center = ", ".join(
             f"{value:.{4 if len(self.center) > 1 else 6}g}" for value in self.center[:6]
         )
         center += ", ..." * (len(self.center) > 6)
-        return [center, f"{self.pixels:,}", f"{self.share:.1%}", _area(self.area)]
+        return {
+            "Centre": center,
+            "Up to": "" if self.upper is None else f"{self.upper:.6g}",
+            "Pixels": f"{self.pixels:,}",
+            "Share": f"{self.share:.1%}",
+            "Area": _area(self.area),
+        }
 
 
 def class_rows(model: Model, counts: HostArray, pixel_area: float | None = None) -> list[ClassRow]:
@@ -50,7 +56,7 @@ def class_rows(model: Model, counts: HostArray, pixel_area: float | None = None)
 
 
 def headings(rows: Sequence[ClassRow]) -> list[str]:
-    return ["Centre", "Pixels", "Share", "Area"][: 3 + (rows[0].area is not None)]
+    return [name for name, text in rows[0].shown.items() if text]
 
 
 def as_html(caption: str, rows: Sequence[ClassRow]) -> str:
@@ -61,7 +67,7 @@ def as_html(caption: str, rows: Sequence[ClassRow]) -> str:
     )
     for row in rows:
         swatch = f'<span style="background:{row.color};padding:0 .7em;margin-right:.5em"></span>'
-        cells = row.label, swatch + row.color, *row.shown[: len(names)]
+        cells = row.label, swatch + row.color, *map(row.shown.get, names)
         lines.append("<tr>" + "".join(f"<td>{cell}</td>" for cell in cells) + "</tr>")
     return "\n".join([*lines, "</table>"])
 

@@ -21,7 +21,9 @@ def parse(kind: str, text: str | bytes, name: str) -> Mapping[str, Any]:
     content = json.loads(text)
     if not isinstance(content, dict) or content.get("format") != f"gpuhist-{kind}":
         raise ValueError(f'it does not say "format": "gpuhist-{kind}"')
-    if (version := content["format_version"]) != FORMAT_VERSION:
+    if not isinstance(version := content["format_version"], int | float):
+        raise ValueError(f"`format_version` must be a number, not {version!r}")
+    if version != FORMAT_VERSION:
         raise InputError(
             f"{name} has format version {version!r}, and this gpuhist reads version "
             f"{FORMAT_VERSION}; upgrade gpuhist"

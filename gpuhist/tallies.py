@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from gpuhist.backends.cpu.count import merge_colors
 from gpuhist.blocks import HostArray
 
 T = TypeVar("T")
@@ -120,7 +121,5 @@ class Counts:
         strays = self.strays + other.strays
         if self.codes is None or other.codes is None:
             return Counts(self.counts + other.counts, None, strays)
-        from gpuhist.backends.cpu.count import merge_colors
-
         codes, counts = merge_colors(self.codes, self.counts, other.codes, other.counts)
         return Counts(counts, codes, strays)

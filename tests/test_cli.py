@@ -1,9 +1,11 @@
 import json
 import os
 import pty
+import shutil
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -126,3 +128,21 @@ def test_the_first_run_announces_compiling_and_later_ones_do_not(cli, tmp_path):
         True,
         False,
     ]
+
+
+@pytest.mark.parametrize("has_home", [True, False])
+def test_a_read_only_install(cli, tmp_path, has_home):
+    """A file in the place of each cache folder stops even root from writing there."""
+    ignored = shutil.ignore_patterns("__pycache__")
+    copy = shutil.copytree(Path(gpuhist.__file__).parent, tmp_path / "gpuhist", ignore=ignored)
+    for module in list(copy.rglob("__init__.py")):
+        module.with_name("__pycache__").touch()
+    home = tmp_path / ("home" if has_home else "a.tif")
+    arguments = "segment", "a.tif", "-o", "b.tif", "--method", "gray", "--overwrite"
+    runs = [cli(*arguments, env={"HOME": str(home)}).stderr for _ in range(2)]
+    assert ["Compiling" in run for run in runs] == [True, not has_home]
+
+
+def test_the_table_shows_thresholds(cli, tmp_path):
+    write(tmp_path / "heights.tif", np.float32([[1, 1, 4, 4]]))
+    assert "2.5" in cli("segment", "heights.tif", "-o", "b.tif", "-k", 2).stderr.split()

@@ -110,6 +110,7 @@ def test_an_edited_threshold_takes_effect_however_it_was_saved(tmp_path, encodin
     ("change", "words"),
     [
         (lambda m: m.update(format_version=2), "upgrade"),
+        (lambda m: m.update(format_version="1"), "must be a number"),
         (lambda m: m.pop("centers"), "centers"),
         (lambda m: m["thresholds"].reverse(), "order"),
         (lambda m: m["thresholds"].pop(), "thresholds"),

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from gpuhist.errors import OptionError
 
 Inputs = Annotated[
-    list[str], Argument(metavar="INPUT...", help="Files, folders, Zarr stores or URLs.")
+    list[str], Argument(metavar="INPUT", help="Files, folders, Zarr stores or URLs.")
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace outputs that exist.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]

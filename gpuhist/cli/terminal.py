@@ -96,5 +96,5 @@ def show_classes(rows: Sequence["ClassRow"]) -> None:
     )
     for row in rows:
         swatch = Text.assemble(("  ", f"on {row.color}"), f" {row.color}")
-        table.add_row(str(row.label), swatch, *row.shown[: len(names)])
+        table.add_row(str(row.label), swatch, *map(row.shown.get, names))
     _console().print(table)

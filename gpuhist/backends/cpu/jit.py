@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -28,7 +29,8 @@ class _QuickCache(FunctionCache):  # type: ignore[misc]
 def kernel(function: Function) -> Function:
     """Compile on first use. No fastmath: results must match the GPU's to the bit."""
     compiled = numba.njit(function, nogil=True, error_model="numpy")
-    compiled._cache = _QuickCache(function)
+    with suppress(RuntimeError):  # neither the install nor the home folder can be written
+        compiled._cache = _QuickCache(function)
     return cast(Function, compiled)
 
 
@@ -58,7 +60,9 @@ def flat_block(block: Block) -> tuple[Array, Array]:
 
 @cache
 def _announce() -> None:
-    logging.getLogger("gpuhist").info("Compiling loops for this machine; later runs reuse them.")
+    logging.getLogger("gpuhist").info(
+        "Compiling loops for this machine, which takes a few seconds."
+    )
 
 
 class _CompileListener(event.Listener):  # type: ignore[misc]
