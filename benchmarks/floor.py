@@ -41,12 +41,12 @@ def _by_tifffile(source):
         with tifffile.TiffFile(path) as tiff:
             tiff.filehandle.set_lock(True)
             for page in tiff.pages:  # the image, and its mask
-
-                def decode(index, page=page, handle=tiff.filehandle):
+                # The decoder is made before the threads start, since making it moves the handle.
+                def decode(index, page=page, handle=tiff.filehandle, decoder=page.decode):
                     with handle.lock:
                         handle.seek(page.dataoffsets[index])
                         encoded = handle.read(page.databytecounts[index])
-                    page.decode(encoded, index, jpegtables=page.jpegtables)
+                    decoder(encoded, index, jpegtables=page.jpegtables)
 
                 _on_all_cores(decode, range(len(page.dataoffsets)))
 
