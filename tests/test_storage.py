@@ -12,7 +12,7 @@ import gpuhist
 from gpuhist import InputError, Notice
 from gpuhist.io import source, tiff
 from tests import reference
-from tests.images import CRS, TRANSFORM, read, scene, write
+from tests.images import CRS, TRANSFORM, noise, read, scene, write
 
 IMAGE = scene(611, 1203)
 VALID = np.ones(IMAGE.shape[:2], bool)
@@ -347,3 +347,11 @@ def test_public_zarr_stores(shared, tmp_path):
     with pytest.raises(InputError, match="0/dataset"):
         gpuhist.fit(formats / "pyramid.zarr", 1)
     assert gpuhist.histogram(formats / "pyramid.zarr/2/dataset").total == 250 * 500
+
+
+@pytest.mark.parametrize("count", [2, 4, 5, 17])
+def test_the_predictor_with_any_number_of_bands(tmp_path, count):
+    image = noise((40, 50, count), np.uint16)
+    path = write(tmp_path / "a.tif", image, compress="deflate", predictor=2, interleave="pixel")
+    gpuhist.segment_file(path, tmp_path / "b.tif", 3, bands=count)
+    assert_array_equal(read(tmp_path / "b.tif"), gpuhist.segment(image[..., -1], 3))

@@ -38,7 +38,7 @@ def _place_sums(tile: HostArray, source: Window, out: HostArray, target: Window)
     integers, bands = f"u{tile.itemsize}", tile.shape[2]
     steps = tile[source.top : source.bottom].view(integers)
     rows = out[target.top : target.bottom].view(integers)
-    if source.left or not lanes(bands):
+    if source.left or bands > 4:
         rows[:, target.slices[1]] = imagecodecs.delta_decode(steps, axis=1)[:, source.slices[1]]
     else:
         steps, rows = (array.reshape(len(array), -1) for array in (steps, rows))

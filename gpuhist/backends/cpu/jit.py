@@ -42,7 +42,7 @@ def inlined(function: Function) -> Function:
 
 def lanes(bands: int) -> Lanes:
     """A tuple's length is a constant to the compiler, so loops over few bands vectorise."""
-    return (0,) * bands if bands <= 4 else ()
+    return (0,) * bands if bands <= 16 else ()
 
 
 def flat(array: Array | None) -> Array:
