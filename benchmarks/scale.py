@@ -22,12 +22,13 @@ _NO_ROOM_TO_KEEP = "680MB"  # two tasks fit, and no decoded tiles: two decodes, 
 
 
 def cluster(bench):
-    source, rows = bench.stored("Deflate tiles"), []
+    source, rows, busy = bench.stored("Deflate tiles"), [], []
 
     def seconds(target, **options):
         def job():
-            path = bench.folder / target
+            path, start = bench.folder / target, time.thread_time()
             gpuhist.segment_file(source, path, bench.k, smooth=3, overwrite=True, **options)
+            busy.append(time.thread_time() - start)
 
         job()
         return call_seconds(job, bench.repeats)
@@ -41,7 +42,8 @@ def cluster(bench):
         local = seconds(f"local.{ending}", memory=_NO_ROOM_TO_KEEP)
         one, two = (workers(count, f"cluster.{ending}") for count in (1, 2))
         times = {"local threads, s": local, "1 worker, s": one, "2 workers, s": two}
-        rows.append({"output": ending, **times, "2 over 1": one / two, "over local": two / local})
+        ratios = {"2 over 1": one / two, "over local": two / local}
+        rows.append({"output": ending, **times, **ratios, "client's CPU, s": busy[-1]})
     with (
         rasterio.open(bench.folder / "local.tif") as a,
         rasterio.open(bench.folder / "cluster.tif") as b,

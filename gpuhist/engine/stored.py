@@ -98,7 +98,9 @@ class StoredScan(Scan):
             backends.choose(settings.device)  # fail before any work if there is no such device
             spare = plan.memory_budget(settings.memory) - plan.RESERVED_BYTES
             share = spare * threads // local_threads() if threads else spare
-            self._cache = CellCache(share - self.runner.workers * one_task)
+            room = share - self.runner.workers * one_task
+            # Keeping a sliver of a huge mosaic saves little, and spends the budget's margin.
+            self._cache = CellCache(room if 4 * room >= self.pixels else 0)
 
     @property
     def streamed(self) -> bool:  # type: ignore[override]

@@ -60,7 +60,7 @@ class Tiler:
             pixels = np.zeros((TILE, TILE), np.uint8)
             for held in self._waiting.pop((page, tile)):
                 pixels[held.window.within(tile)] = held.pixels
-            # Deflate by ISA-L: twice as fast as libdeflate's level 1, for a tenth more bytes.
+            # Deflate by ISA-L: twice as fast as libdeflate's level 1, for somewhat more bytes.
             encoded = isal_zlib.compress(np.packbits(pixels) if page.is_mask else pixels, 1)
             yield Tile(page, tile.top // TILE, tile.left // TILE, encoded)
 
