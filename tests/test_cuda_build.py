@@ -6,6 +6,7 @@ from importlib import resources
 
 import numpy as np
 import pytest
+from cuda.bindings import nvrtc
 
 from gpuhist.backends import cuda
 from gpuhist.backends.cuda import device
@@ -13,7 +14,6 @@ from gpuhist.blocks import Block
 from gpuhist.rules import Bins, Cuts, Lookup, Nearest, Projection, Rounding
 from tests.emulation import arrays, kernels
 
-nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
 xp = cuda.xp
 TYPES = [
     ("uint8", 3, False),

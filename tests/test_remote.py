@@ -171,10 +171,7 @@ def test_s3_to_zarr_to_cog(s3, tmp_path, cli):
     printed = cli(
         "segment", "s3://bucket/out/map.zarr", "-o", "s3://bucket/out/map.tif", "-k", 4, "--json"
     )
-    assert (
-        printed.stderr.replace("Compiling loops for this machine; later runs reuse them.\n", "")
-        == ""
-    )
+    assert not [line for line in printed.stderr.splitlines() if not line.startswith("Compiling")]
     assert sorted(s3.ls("bucket/out")) == ["bucket/out/map.tif", "bucket/out/map.zarr"]
 
     s3.get_file("bucket/out/map.tif", tmp_path / "map.tif")
