@@ -42,6 +42,6 @@ def read(path):
     if str(path).lower().endswith(".zarr"):
         import zarr
 
-        return zarr.open(str(path), mode="r")["labels"][:]
+        return zarr.open(zarr.storage.LocalStore(path, read_only=True), mode="r")["labels"][:]
     with rasterio.open(path) as file:
         return file.read(1)

@@ -139,6 +139,7 @@ def test_processes_pass_on_maps_failures_and_notes(many, tmp_path, monkeypatch):
 
 def test_ctrl_c_stops_the_processes_and_leaves_only_whole_maps(many, tmp_path):
     maps = tmp_path / "maps"
+    gpuhist.segment_file(many / "000.tif", tmp_path / "a.tif")  # so that nothing is left to compile
     with subprocess.Popen(
         [sys.executable, "-m", "gpuhist", "batch", many, "-o", maps],
         stderr=subprocess.PIPE,
