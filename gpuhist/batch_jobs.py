@@ -14,6 +14,7 @@ from gpuhist.blocks import Window
 from gpuhist.engine.plan import memory_budget
 from gpuhist.engine.processes import PROCESS_BYTES, in_processes
 from gpuhist.engine.runners import (
+    Advance,
     Channel,
     Part,
     Progress,
@@ -69,14 +70,9 @@ def run_jobs(jobs: Sequence[files.Job], client: Any, progress: Progress | None) 
     if len(jobs) < 2 * runner.workers:
         return [_process(job, client, progress) for job in jobs]
     advance = (progress or no_progress)("Images", len(jobs))
-    rows: dict[int, BatchRow] = {}
     if client is None and (count := _useful_processes(jobs)) > 1:
-        work = partial(_process, client=None, progress=None, threads=1)
-        with closing(in_processes(work, jobs, count)) as made:
-            for index, row in enumerate(made):
-                rows[index] = row
-                advance(1)
-        return list(rows.values())
+        return _in_processes(jobs, count, advance)
+    rows: dict[int, BatchRow] = {}
 
     def receive(message: tuple[int, BatchRow]) -> None:
         index, row = message
@@ -90,6 +86,15 @@ def run_jobs(jobs: Sequence[files.Job], client: Any, progress: Progress | None) 
     parts = [Part(index, Window(0, 0, 1, 1)) for index in range(len(jobs))]
     runner.stream(_EachImage(jobs), parts, advance, receive)
     return [rows[index] for index in range(len(jobs))]
+
+
+def _in_processes(jobs: Sequence[files.Job], count: int, advance: Advance) -> list[BatchRow]:
+    work, rows = partial(_process, client=None, progress=None, threads=1), []
+    with closing(in_processes(work, jobs, count)) as made:
+        for row in made:
+            rows.append(row)
+            advance(1)
+    return rows
 
 
 def _useful_processes(jobs: Sequence[files.Job]) -> int:

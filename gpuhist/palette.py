@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuhist.backends.cpu.jit import flat, kernel
 from gpuhist.blocks import HostArray
 from gpuhist.engine.arrays import ArrayScan
 from gpuhist.engine.preview import Preview
 from gpuhist.io.validity import Selection
 from gpuhist.model import Model
+from gpuhist.solvers.color import sum_classes
 
 _RAMP = np.array([(38, 42, 94), (40, 104, 142), (48, 163, 132), (158, 208, 84), (250, 232, 120)])
 
@@ -45,7 +45,7 @@ def mean_colors(model: Model, previews: Sequence[Preview]) -> HostArray:
     )
     scan = ArrayScan(used, valid, Selection(tuple(range(used.shape[2]))), threads=1)
     sums = np.zeros((model.k + 1, 4), np.int64)
-    _sum_colors(flat(scan.label(model.labeller())), flat(to_display(rgb, valid)), sums)
+    sum_classes(to_display(rgb, valid)[0], valid[0], scan.label(model.labeller())[0], sums)
     totals, sizes = sums[1:, :3], sums[1:, 3]
     colors[sizes > 0] = (totals[sizes > 0] / sizes[sizes > 0, None]).round()
     return colors
@@ -53,14 +53,6 @@ def mean_colors(model: Model, previews: Sequence[Preview]) -> HostArray:
 
 def _in_one_row(images: Sequence[HostArray]) -> HostArray:
     return np.hstack([image.reshape(1, -1, *image.shape[2:]) for image in images])
-
-
-@kernel
-def _sum_colors(labels: HostArray, rgb: HostArray, sums: HostArray) -> None:
-    for i in range(labels.size):
-        for band in range(3):
-            sums[labels[i], band] += rgb[np.uintp(3 * i + band)]
-        sums[labels[i], 3] += 1
 
 
 def to_display(values: HostArray, valid: HostArray | None = None) -> HostArray:

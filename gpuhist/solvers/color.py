@@ -102,7 +102,7 @@ def summary(
     """Each class's pixels and mean colour, and the squared error."""
     classes, squares = classify(cloud, centers)
     sums = np.zeros((len(centers), 4), np.int64)
-    _sum_classes(colors, cloud.weights, classes, sums)
+    sum_classes(colors, cloud.weights, classes, sums)
     sizes, means = sums[:, 3].copy(), sums[:, :3] / np.maximum(sums[:, 3:], 1)
     for empty in np.flatnonzero(sizes == 0):  # it shows the nearest colour that occurs
         means[empty] = colors[classify(cloud, centers[empty : empty + 1])[1].argmin()]
@@ -181,9 +181,8 @@ def _weighted_sum(weights: HostArray, values: HostArray) -> float:
 
 
 @kernel
-def _sum_classes(
-    colors: HostArray, weights: HostArray, classes: HostArray, sums: HostArray
-) -> None:
+def sum_classes(colors: HostArray, weights: HostArray, classes: HostArray, sums: HostArray) -> None:
+    """Add each colour's red, green, blue and 1, times its weight, to its class's row."""
     for i in range(weights.size):
         for band in range(3):
             sums[np.uintp(classes[i]), band] += weights[i] * colors[i, band]
