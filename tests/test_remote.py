@@ -105,6 +105,11 @@ def test_neighbouring_tiles_share_a_request(web, tmp_path):
     assert web.requests.count("/a.tif") < 99 / 4
 
 
+def test_lzw_which_only_remote_files_decode_without_gdal(web, tmp_path):
+    write(tmp_path / "a.tif", IMAGE, **TILED | {"compress": "lzw", "predictor": 2})
+    assert gpuhist.histogram(web.url("a.tif")) == gpuhist.histogram(IMAGE)
+
+
 def test_http_failures_name_the_cause_and_no_secret(web, tmp_path, cli):
     with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False):
         write(tmp_path / "a.tif", IMAGE, mask=VALID, **TILED)
@@ -171,7 +176,8 @@ def test_s3_to_zarr_to_cog(s3, tmp_path, cli):
     printed = cli(
         "segment", "s3://bucket/out/map.zarr", "-o", "s3://bucket/out/map.tif", "-k", 4, "--json"
     )
-    assert not [line for line in printed.stderr.splitlines() if not line.startswith("Compiling")]
+    compiling = "Compiling loops for this machine, which takes a few seconds.\n"
+    assert printed.stderr.replace(compiling, "") == ""
     assert sorted(s3.ls("bucket/out")) == ["bucket/out/map.tif", "bucket/out/map.zarr"]
 
     s3.get_file("bucket/out/map.tif", tmp_path / "map.tif")
