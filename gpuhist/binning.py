@@ -53,6 +53,8 @@ class Binning:
         for holder, key in ((scale, "bins"), (scale, "fences"), (scale["projection"], "rounding")):
             if holder and holder[key]:
                 holder[key] = holder[key]._asdict()
+        if scale["projection"]:
+            del scale["projection"]["bounds"]
         return {**stored, **scale}
 
     @classmethod

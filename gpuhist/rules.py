@@ -25,19 +25,29 @@ class Rounding(NamedTuple):
         return float(np.iinfo(self.dtype).min), float(np.iinfo(self.dtype).max)
 
 
+class Bounds(NamedTuple):
+    """What steadies a ratio: the least denominator, and the least and greatest result."""
+
+    floor: float = -np.inf
+    low: float = -np.inf
+    high: float = np.inf
+
+
 @dataclass(frozen=True)
 class Projection:
     """A pixel's bands, reduced to fewer values in float64 and perhaps rounded to levels.
 
     affine  an output for each row of `weights`: the row's weighted sum of the bands, plus `offset`
     norm    the Euclidean distance to the point in the only row
-    ratio   the first row's weighted sum over the second's, or 0 where that is 0
+    ratio   the first row's weighted sum over the second's, or 0 where that is 0; with `bounds`,
+            the second sum is raised to their floor, and the result is clamped
     """
 
     kind: Literal["affine", "norm", "ratio"]
     weights: Matrix
     rounding: Rounding | None = None
     offset: float = 0.0
+    bounds: Bounds | None = None
 
     @property
     def outputs(self) -> int:

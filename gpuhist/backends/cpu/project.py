@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuhist.backends.cpu.jit import Lanes, flat, flat_block, inlined, kernel, lanes
 from gpuhist.blocks import Array, Block, HostArray
-from gpuhist.rules import Projection, Rounding, has_levels
+from gpuhist.rules import Bounds, Projection, Rounding, has_levels
 
 Scale = tuple[tuple[float, ...], float, float, float, float]
 _RUN = 2048  # pixels whose scratch values stay in the first-level cache
@@ -27,8 +27,10 @@ def project(pixels: Array, projection: Projection, out: Array | None = None) -> 
     shared = flat(pixels), lanes(pixels.shape[2]), np.array(projection.weights), scale
     if projection.kind == "affine":
         _affine(*shared, out.reshape(-1), lanes(projection.outputs), projection.offset)
+    elif projection.kind == "norm":
+        _norm(*shared, out.reshape(-1))
     else:
-        (_norm if projection.kind == "norm" else _ratio)(*shared, out.reshape(-1))
+        _ratio(*shared, out.reshape(-1), np.array(projection.bounds or Bounds(), np.float64))
     return out
 
 
@@ -104,12 +106,18 @@ def _norm(pixels: Array, few: Lanes, weights: Array, scale: Scale | None, out: A
 
 
 @kernel
-def _ratio(pixels: Array, few: Lanes, weights: Array, scale: Scale | None, out: Array) -> None:
+def _ratio(
+    pixels: Array, few: Lanes, weights: Array, scale: Scale | None, out: Array, bounds: Array
+) -> None:
+    floor, low, high = bounds[0], bounds[1], bounds[2]
     bands = len(few) or weights.shape[1]
     for i in range(out.size):
         above = _weighted(pixels, i * bands, bands, weights, 0)
         below = _weighted(pixels, i * bands, bands, weights, 1)
-        out[i] = _rounded(above / below if below != 0 else 0.0, scale, 0)
+        below = floor if below < floor else below
+        value = above / below if below != 0 else 0.0
+        value = low if value < low else value
+        out[i] = _rounded(high if value > high else value, scale, 0)
 
 
 def square_range(block: Block, center: Sequence[float]) -> tuple[float, float]:

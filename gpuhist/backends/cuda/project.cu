@@ -37,7 +37,7 @@ INLINE f64 weighted(const Pixel* bands, const f64* __restrict__ weights) {
     return total;
 }
 
-// `numbers` holds each output's low, then the rows of weights.
+// `numbers` holds each output's low, then the rows of weights, then a ratio's floor, low and high.
 KERNEL project(const Pixel* values, i64 size, const f64* __restrict__ numbers, f64 offset, f64 span,
                f64 steps, f64 least, f64 greatest, f64 margin, Out* out) {
     const f64* weights = numbers + OUTPUTS;
@@ -69,8 +69,10 @@ KERNEL project(const Pixel* values, i64 size, const f64* __restrict__ numbers, f
         } else if constexpr (KIND == norm_) {
             value = sqrt(exact_square(bands, weights));
         } else {
-            const f64 below = weighted(bands, weights + BANDS);
+            const f64 *bounds = weights + 2 * BANDS, sum = weighted(bands, weights + BANDS);
+            const f64 below = sum < bounds[0] ? bounds[0] : sum;
             value = below != 0 ? weighted(bands, weights) / below : 0.0;
+            value = value < bounds[1] ? bounds[1] : value > bounds[2] ? bounds[2] : value;
         }
         if constexpr (!ROUNDED) return (Out)value;
         const f64 level = floor((value - numbers[output]) / span * steps + 0.5);

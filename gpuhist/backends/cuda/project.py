@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuhist.backends.cuda.device import Kernel, blocks_for, c_type, download, upload
 from gpuhist.blocks import Array, Block, HostArray
-from gpuhist.rules import Projection, Rounding, has_levels
+from gpuhist.rules import Bounds, Projection, Rounding, has_levels
 
 _KINDS = {"affine": "affine", "norm": "norm_", "ratio": "ratio"}  # CUDA has a norm() of its own
 # Bounds an estimate's error, as a share of the largest number in it: it makes about a dozen
@@ -39,7 +39,8 @@ def project(pixels: Array, projection: Projection, out: Array | None = None) -> 
         OUTPUTS=outputs,
         ROUNDED=projection.rounding is not None,
     )
-    numbers = upload(np.concatenate([rounding.lows, *projection.weights], dtype=np.float64))
+    bounds = projection.bounds or Bounds()
+    numbers = upload(np.concatenate([rounding.lows, *projection.weights, bounds], dtype=np.float64))
     scalars = projection.offset, rounding.span, rounding.steps, *rounding.limits, margin
     kernel(blocks_for(size), pixels, size, numbers, *map(float, scalars), out)
     return out
