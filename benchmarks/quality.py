@@ -14,7 +14,7 @@ from sklearn.cluster import KMeans
 import gpuhist
 from benchmarks.tables import Table, publish
 from gpuhist.backends import cpu
-from gpuhist.io.inputs import open_image
+from gpuhist.io.opening import open_image
 from gpuhist.io.validity import Selection
 from gpuhist.methods.base import color_or_data_bands
 from gpuhist.settings import Settings

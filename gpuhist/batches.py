@@ -15,8 +15,9 @@ from gpuhist.engine.runners import Progress, client_for
 from gpuhist.engine.stored import UnreadableImagesError
 from gpuhist.errors import InputError, OptionError, OutputExistsError, StorageError
 from gpuhist.io import metadata
-from gpuhist.io.inputs import Inputs, expand, is_zarr, locations, open_image
+from gpuhist.io.inputs import Inputs, expand, is_zarr, locations
 from gpuhist.io.locations import PathLike, absolute, is_remote, shown
+from gpuhist.io.opening import open_image
 from gpuhist.io.staging import exists, load_bytes, save_bytes, writing
 from gpuhist.model import Model
 from gpuhist.scans import stored_scan

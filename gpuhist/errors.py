@@ -19,6 +19,14 @@ class MissingInputError(InputError, FileNotFoundError):
     """An input does not exist."""
 
 
+class SeveralArraysError(InputError):
+    """A container holds several images; `paths` lists them."""
+
+    def __init__(self, message: str, paths: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.paths = paths
+
+
 class GridError(InputError):
     """Files do not lie on one pixel grid."""
 

@@ -18,7 +18,8 @@ from gpuhist.engine.runners import Channel, Part, runner_for
 from gpuhist.engine.threads import cores, in_parallel
 from gpuhist.errors import InputError, OptionError
 from gpuhist.io.arrays import as_image, is_lazy
-from gpuhist.io.inputs import expand, names_files, open_mosaic
+from gpuhist.io.inputs import expand, names_files
+from gpuhist.io.opening import open_mosaic
 from gpuhist.io.source import Raster, Reader
 from gpuhist.io.validity import Selection, to_block
 from gpuhist.methods import select

@@ -1,10 +1,9 @@
 """The calls that go from files to files."""
 
-import hashlib
 import json
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
@@ -16,19 +15,21 @@ from gpuhist.engine.scan import no_valid_pixels
 from gpuhist.engine.stored import StoredScan
 from gpuhist.engine.writing import LevelMap, write_map
 from gpuhist.errors import Notice, OptionError
+from gpuhist.identity import fingerprint
 from gpuhist.io import metadata
-from gpuhist.io.inputs import Inputs, expand, open_mosaic, open_to_count
-from gpuhist.io.locations import PathLike, absolute, shown, stamp, suffix
+from gpuhist.io.inputs import Inputs, expand
+from gpuhist.io.locations import PathLike, absolute, shown
+from gpuhist.io.opening import open_mosaic, open_to_count
 from gpuhist.io.sink import Legend, MapFormat, Sink
-from gpuhist.io.source import Source, reading
-from gpuhist.io.staging import Stage, check_target, writing
+from gpuhist.io.source import Source
+from gpuhist.io.staging import check_target
 from gpuhist.model import Model
+from gpuhist.outputs import check_output, output
 from gpuhist.result import Result
 from gpuhist.scans import stored_scan
 from gpuhist.settings import Classes, FitOptions, ReadOptions, Settings, check
 
 _FIT_OPTIONS = ("k", "method", "solver", "init", "max_iter", "bins", "space", "clip")
-_LABEL_OPTIONS = ("bands", "nodata", "channel_axis", "select", "smooth")
 
 
 def segment_file(
@@ -120,15 +121,7 @@ class Job:
     resume: bool = False
 
     def fingerprint(self) -> str:
-        """Changes with the inputs, and with whatever decides their labels."""
-        chosen = {name: getattr(self.settings, name) for name in _FIT_OPTIONS + _LABEL_OPTIONS}
-        chosen["k"] = self.settings.classes
-        stamps = []
-        for image in self.images:
-            with reading(shown(image)):
-                stamps.append(stamp(image))
-        text = json.dumps([stamps, chosen, self.model and self.model.to_json()], default=dict)
-        return hashlib.sha256(text.encode()).hexdigest()
+        return fingerprint(self.images, self.settings, self.model)
 
     def segment(
         self,
@@ -193,33 +186,10 @@ class Job:
         return {"method": "distance", "device": scan.device, **scale, "output": shown(self.target)}
 
     def _open(self) -> Source:
-        if suffix(self.target) not in metadata.MAP_SUFFIXES:
-            raise OptionError(f"{shown(self.target)} must end in .tif, .zarr or .png")
-        if self.resume and suffix(self.target) != ".zarr":
-            raise OptionError("`resume` applies to an output that ends in .zarr")
-        check_target(self.target, self.images, self.overwrite)
+        check_output(self.target, self.images, self.overwrite, self.resume)
         source = open_mosaic(list(self.images), self.settings)
         check_target(self.target, source.raster.files, self.overwrite)  # such as a VRT's members
         return source
 
-    @contextmanager
-    def _output(self, map_format: MapFormat) -> Iterator[tuple[Sink, Journal | None]]:
-        with ExitStack() as stack:
-            stage = stack.enter_context(Stage(self.target, self.overwrite))
-            stack.enter_context(writing(self.target))
-            journal = None
-            sink: Sink
-            if suffix(self.target) == ".zarr":
-                from gpuhist.io.zarr_sink import ZarrSink
-
-                journal = stack.enter_context(Journal(stage, self.fingerprint(), self.resume))
-                sink = ZarrSink(stage, map_format, journal.store)
-            elif suffix(self.target) == ".png":
-                from gpuhist.io.png import PngSink
-
-                sink = PngSink(stage, map_format)
-            else:
-                from gpuhist.io.cog import CogSink
-
-                sink = CogSink(stage, map_format)
-            yield stack.enter_context(closing(sink)), journal
+    def _output(self, map_format: MapFormat) -> AbstractContextManager[tuple[Sink, Journal | None]]:
+        return output(self.target, map_format, self.overwrite, self.resume, self.fingerprint)

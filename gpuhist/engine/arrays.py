@@ -13,7 +13,7 @@ from gpuhist.engine.labeller import Labeller
 from gpuhist.engine.scan import Scan
 from gpuhist.engine.steps import Share, Step, T
 from gpuhist.engine.threads import cores, in_parallel
-from gpuhist.io.validity import Selection, to_block, working_dtype
+from gpuhist.io.validity import Selection, to_block
 from gpuhist.rules import Projection
 
 RESIDENT_CELL = 1 << 28  # pixels: large enough to fill a GPU, small enough for float64 scratch
@@ -39,7 +39,11 @@ class ArrayScan(Scan):
         name: str = "the image",
     ) -> None:
         self._raw, self._mask, self._selection = raw, mask, selection
-        self.name, self.dtype, self.bands = name, working_dtype(raw.dtype), len(selection.bands)
+        self.name, self.dtype, self.bands = (
+            name,
+            selection.working_dtype(raw.dtype),
+            len(selection.bands),
+        )
         self.window = Window(0, 0, *raw.shape[:2])
         self.holder = backends.holding(raw)
         on_gpu = self.holder.name == "cuda"

@@ -17,7 +17,7 @@ from gpuhist.engine.scan import Scan
 from gpuhist.engine.steps import Step, T
 from gpuhist.errors import InputError
 from gpuhist.io.arrays import beside
-from gpuhist.io.validity import Selection, working_dtype
+from gpuhist.io.validity import Selection
 from gpuhist.rules import Projection
 from gpuhist.settings import Settings
 
@@ -29,7 +29,7 @@ class LazyScan(Scan):
     def __init__(self, raw: Any, mask: Any, selection: Selection, settings: Settings) -> None:
         if np.isnan(raw.shape).any():
             raise InputError("the Dask array's shape is unknown; call compute_chunk_sizes() first")
-        self.dtype, self.bands = working_dtype(raw.dtype), len(selection.bands)
+        self.dtype, self.bands = selection.working_dtype(raw.dtype), len(selection.bands)
         self._chunks = raw.chunks[:2]
         plane = tuple(tuple(filter(None, sizes)) for sizes in self._chunks)
         self._raw = raw.rechunk((*plane, -1))

@@ -16,7 +16,7 @@ from gpuhist.engine.scan import Scan
 from gpuhist.engine.steps import Share, Step, T
 from gpuhist.errors import InputError, StorageError
 from gpuhist.io.source import Source
-from gpuhist.io.validity import Selection, working_dtype
+from gpuhist.io.validity import Selection
 from gpuhist.settings import Settings
 from gpuhist.tallies import Counts
 
@@ -79,7 +79,7 @@ class StoredScan(Scan):
         self.sources, self._selections, self.progress = sources, selections, progress
         self.raster = first = sources[0].raster
         self.name = first.name if len(sources) == 1 else "the input"
-        self.dtype, self.bands = working_dtype(first.dtype), len(selections[0].bands)
+        self.dtype, self.bands = selections[0].working_dtype(first.dtype), len(selections[0].bands)
         self._devices: set[str] = set()
         self._device = settings.device
         rasters = [source.raster for source in sources]

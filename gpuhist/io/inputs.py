@@ -1,14 +1,13 @@
-"""From what the user names to sources: files, folders, stores and URLs."""
+"""From what the user names to the locations of images: files, folders, stores and URLs."""
 
 import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from gpuhist.errors import GridError, InputError, MissingInputError, OptionError
+from gpuhist.errors import InputError, OptionError
 from gpuhist.io.locations import PathLike, absolute, filesystem, is_remote, shown, suffix
-from gpuhist.io.source import Source, reading
-from gpuhist.settings import Settings
+from gpuhist.io.source import reading
 
 Inputs = PathLike | Iterable[PathLike]
 
@@ -77,43 +76,3 @@ def _search(location: str, skip: str | None) -> Iterator[str]:
             yield from _search(entry, skip)
         elif is_folder or suffix(entry) in IMAGE_SUFFIXES:
             yield entry
-
-
-def open_image(location: str, settings: Settings, as_colors: bool = True) -> Source:
-    if not is_remote(location):
-        if not Path(location).exists():
-            raise MissingInputError(f"{location} does not exist; check the path")
-        if Path(location).is_file() and not Path(location).stat().st_size:
-            raise InputError(f"{location} is empty; copy it again")
-    if is_zarr(location):
-        from gpuhist.io.zarr_source import ZarrSource
-
-        return ZarrSource(location, settings.channel_axis, settings.select)
-    if unused := settings.given("channel_axis", "select"):
-        raise OptionError(f"`{unused[0]}` applies to arrays and Zarr, not to {shown(location)}")
-    from gpuhist.io.gdal import GdalSource
-
-    return GdalSource(location, as_colors)
-
-
-def open_mosaic(images: list[str], settings: Settings, as_colors: bool = True) -> Source:
-    from gpuhist.io.mosaic import Mosaic
-
-    parts = [open_image(image, settings, as_colors) for image in images]
-    return parts[0] if len(parts) == 1 else Mosaic(parts)
-
-
-def open_to_count(inputs: Inputs, settings: Settings) -> list[Source]:
-    """A mosaic if the files make one, so overlaps count once; otherwise separate images.
-
-    Files with one footprint, such as two dates of a scene, are separate images too.
-    """
-    from gpuhist.io.mosaic import Mosaic
-
-    parts = [open_image(image, settings) for image in expand(inputs)]
-    try:
-        mosaic = Mosaic(parts) if len(parts) > 1 else None
-    except GridError:
-        return parts
-    distinct = mosaic and len(set(map(tuple, mosaic.places.tolist()))) == len(parts)
-    return [mosaic] if mosaic and distinct else parts

@@ -14,7 +14,7 @@ JOB = "GPUHIST_JOB"  # a digest of the input's version and of the settings
 def read(location: str) -> dict[str, str]:
     with reading(shown(location)):
         if suffix(location) == ".zarr":
-            from gpuhist.io.zarr_source import open_node
+            from gpuhist.io.zarr_store import open_node
 
             stored = open_node(location)["labels"].attrs
             return {

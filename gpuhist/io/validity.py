@@ -24,6 +24,9 @@ class Selection(NamedTuple):
     nodata: float | None = None  # replaces what the image declares
     shown: tuple[int, ...] = ()
 
+    def working_dtype(self, stored: np.dtype) -> np.dtype:
+        return working_dtype(stored)
+
 
 def named_roles(names: Sequence[object]) -> Roles:
     """The roles that band names give. Three unnamed bands are RGB."""

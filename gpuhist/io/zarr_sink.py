@@ -14,7 +14,7 @@ from gpuhist.io import zarr_georeference
 from gpuhist.io.locations import filesystem, shown
 from gpuhist.io.sink import Legend, MapFormat, Send, Sink, Write
 from gpuhist.io.staging import Stage, writing
-from gpuhist.io.zarr_source import open_store
+from gpuhist.io.zarr_store import open_store
 
 CHUNK = 1024
 _CODEC = numcodecs.Zstd(level=1)

@@ -1,0 +1,48 @@
+"""Opening the output of a job, in the format that its name asks for."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+
+from gpuhist.engine.journal import Journal
+from gpuhist.errors import OptionError
+from gpuhist.io import metadata
+from gpuhist.io.locations import shown, suffix
+from gpuhist.io.sink import MapFormat, Sink
+from gpuhist.io.staging import Stage, check_target, writing
+
+
+def check_output(target: str, images: Sequence[str], overwrite: bool, resume: bool) -> None:
+    if suffix(target) not in metadata.MAP_SUFFIXES:
+        raise OptionError(f"{shown(target)} must end in .tif, .zarr or .png")
+    if resume and suffix(target) != ".zarr":
+        raise OptionError("`resume` applies to an output that ends in .zarr")
+    check_target(target, images, overwrite)
+
+
+@contextmanager
+def output(
+    target: str,
+    map_format: MapFormat,
+    overwrite: bool,
+    resume: bool,
+    fingerprint: Callable[[], str],
+) -> Iterator[tuple[Sink, Journal | None]]:
+    with ExitStack() as stack:
+        stage = stack.enter_context(Stage(target, overwrite))
+        stack.enter_context(writing(target))
+        journal = None
+        sink: Sink
+        if suffix(target) == ".zarr":
+            from gpuhist.io.zarr_sink import ZarrSink
+
+            journal = stack.enter_context(Journal(stage, fingerprint(), resume))
+            sink = ZarrSink(stage, map_format, journal.store)
+        elif suffix(target) == ".png":
+            from gpuhist.io.png import PngSink
+
+            sink = PngSink(stage, map_format)
+        else:
+            from gpuhist.io.cog import CogSink
+
+            sink = CogSink(stage, map_format)
+        yield stack.enter_context(closing(sink)), journal
