@@ -28,12 +28,14 @@ def _module(name, **members):
 
 def install():
     plain = ("zeros", "ones", "arange", "isfinite", "count_nonzero", "repeat")
+    plain += ("cumsum", "sum", "max", "min", "where", "rint", "clip", "isin")
+    waiting = ("flatnonzero", "unique", "nanmin", "nanmax")
     properties = {"name": b"emulation", "totalGlobalMem": 1e9}
     _module("cupyx", empty_pinned=np.empty)
     _module(
         "cupy",
         **{name: arrays.like_numpy(name) for name in plain},
-        flatnonzero=arrays.like_numpy("flatnonzero", synchronises=True),
+        **{name: arrays.like_numpy(name, synchronises=True) for name in waiting},
         ndarray=arrays.ndarray,
         empty=arrays.empty,
         asarray=arrays.asarray,

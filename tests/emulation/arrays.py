@@ -7,6 +7,8 @@ import numpy as np
 
 GUARD, FILL = 256, 0xA5
 events = []  # "sync", or a kernel's name: what a test may count
+METHODS = {"reshape", "ravel", "transpose", "astype", "copy", "view", "clip"}
+METHODS |= {"sum", "cumsum", "max", "min", "any", "all"}
 
 
 class Device:
@@ -54,7 +56,7 @@ class ndarray:
             return getattr(self.values, name)
         if name == "flags":
             return SimpleNamespace(c_contiguous=self.values.flags.c_contiguous)
-        if name in {"reshape", "transpose", "astype", "copy", "sum", "view"}:
+        if name in METHODS:
             return lambda *args, **options: self._derived(
                 getattr(self.values, name)(*args, **options)
             )
@@ -73,6 +75,9 @@ class ndarray:
 
     def __int__(self):
         return int(self.get())
+
+    def __float__(self):
+        return float(self.get())
 
     def __bool__(self):
         return bool(self.get())
@@ -113,7 +118,9 @@ def _binary(name):
     return lambda self, other: adopt(getattr(operator, name)(self.values, inner(other)))
 
 
-for _name in ("add", "sub", "mul", "truediv", "and", "or", "eq", "ne", "ge", "le"):
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "and", "or", "lshift", "rshift"):
+    setattr(ndarray, f"__{_name}__", _binary(f"__{_name}__"))
+for _name in ("eq", "ne", "ge", "le", "gt", "lt"):
     setattr(ndarray, f"__{_name}__", _binary(f"__{_name}__"))
 
 
@@ -154,6 +161,9 @@ def like_numpy(name, synchronises=False):
     def function(*args, **options):
         if synchronises:
             events.append("sync")
-        return adopt(np.asarray(getattr(np, name)(*map(inner, args), **options)))
+        found = getattr(np, name)(*map(inner, args), **options)
+        if isinstance(found, tuple):
+            return tuple(map(adopt, found))
+        return adopt(np.asarray(found))
 
     return function
