@@ -239,7 +239,9 @@ def test_smooth(device, window, majority, case, k, lowest):
     labels[labels > 0] += lowest
     top, bottom = height // 4, height - height // 5
     out = device.put(np.zeros_like(labels[top:bottom]))
-    device.backend.smooth(askew(device, labels, offset), window, majority, top, out)
+    device.backend.smooth(
+        askew(device, labels, offset), window, majority, top, out, classes=lowest + k
+    )
     assert_array_equal(device.get(out), reference.smooth(labels, window, majority)[top:bottom])
 
 

@@ -8,7 +8,10 @@ from gpuhist.blocks import Array
 Nine = tuple[int, int, int, int, int, int, int, int, int]
 
 
-def smooth(labels: Array, window: int, majority: bool, top: int, out: Array) -> None:
+def smooth(
+    labels: Array, window: int, majority: bool, top: int, out: Array, classes: int = 255
+) -> None:
+    """These loops need no bound on `classes`: the highest label present is cheap to find."""
     labels = flat(labels).reshape(labels.shape)
     if window == 3:
         _smooth_3x3(labels, True if majority else None, top, out)

@@ -61,7 +61,7 @@ struct Classifier {
         else if constexpr (RULE == cuts && HAS_LEVELS) return rank(integers, (i32)*bands);
         else if constexpr (RULE == cuts) return rank(thresholds, widen(*bands));
         else if constexpr (RULE == lookup) return ((const u8*)table)[color_code(bands)];
-        else if constexpr (RULE == given) return *bands;
+        else if constexpr (RULE == given) return code_of(*bands);
         else {
             const u32 red = bands[0], green = bands[BANDS / 2], blue = bands[BANDS - 1];
             if (RULE == nearest_rgb) return 1 + nearest(integers, k, 64 * red, 64 * green, 64 * blue);

@@ -57,9 +57,12 @@ def label(block: Block, rule: Rule, window: int, majority: bool, top: int, out: 
         _smooth_any(labels, images, window, majority, top, out)
 
 
-def smooth(labels: Array, window: int, majority: bool, top: int, out: Array) -> None:
+def smooth(
+    labels: Array, window: int, majority: bool, top: int, out: Array, classes: int = 255
+) -> None:
+    """No label may exceed `classes`."""
     if window == 3:
-        _label_3x3(Block(labels[..., None]), _Classifier("given"), majority, top, out)
+        _label_3x3(Block(labels[..., None]), _Classifier("given", k=classes), majority, top, out)
     else:
         _smooth_any(labels, 1, window, majority, top, out)
 
@@ -72,7 +75,7 @@ def _label_3x3(block: Block, classifier: _Classifier, majority: bool, top: int, 
         "label_3x3",
         block,
         RULE=name,
-        UNARY=name == "cuts" and k <= _UNARY_CLASSES and not majority,
+        UNARY=name in ("cuts", "given") and k <= _UNARY_CLASSES and not majority,
         MAJORITY=majority,
         TILE_HEIGHT=_TILE_HEIGHT,
         TILE_WIDTH=_TILE_WIDTH,
