@@ -2,40 +2,28 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
 
+from gpuhist.backends.cpu.loop_cache import keep_on_disk
 from gpuhist.blocks import Array, Block
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Lanes = tuple[int, ...]
 
 
-class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """Numba readies its whole compiler before it loads a compiled loop, which takes longer than
-    a small job does. Loading needs only the runtime, and compiling readies the rest itself."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        runtime_only = context.subtarget(refresh=lambda: rtsys.initialize(context))
-        return super().load_overload(signature, runtime_only)
-
-
 def kernel(function: Function) -> Function:
     """Compile on first use. No fastmath: results must match the GPU's to the bit."""
     compiled = numba.njit(function, nogil=True, error_model="numpy")
-    with suppress(RuntimeError):  # neither the install nor the home folder can be written
-        compiled._cache = _QuickCache(function)
+    keep_on_disk(compiled)
     return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:
-    """A part of a kernel. Keep it in its caller's file, which is all that the cache watches."""
+    """A part of a kernel, compiled into each caller."""
     compiled = numba.njit(function, forceinline=True, error_model="numpy", no_cpython_wrapper=True)
     return cast(Function, compiled)
 
