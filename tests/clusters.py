@@ -8,6 +8,8 @@ from pathlib import Path
 
 import distributed
 
+_WITHOUT_GPUHIST = "import sys; sys.modules['gpuhist'] = None; import dask.__main__ as m; m.main()"
+
 
 def until(condition, seconds=40):
     deadline = time.monotonic() + seconds
@@ -18,6 +20,8 @@ def until(condition, seconds=40):
 
 
 class Cluster:
+    """Its scheduler cannot import gpuhist, which only workers need."""
+
     def __init__(self, folder, stack):
         self.folder, self.file, self.stack, self.workers = (
             folder,
@@ -25,24 +29,15 @@ class Cluster:
             stack,
             [],
         )
-        self.start(
-            "scheduler", "--port", "0", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
-        )
+        self.start("scheduler", "--port", "0", has_gpuhist=False)
         self.client = stack.enter_context(
             distributed.Client(scheduler_file=str(self.file), set_as_default=False)
         )
 
-    def start(self, *arguments):
-        command = [
-            sys.executable,
-            "-m",
-            "dask",
-            *arguments,
-            "--host",
-            "127.0.0.1",
-            "--scheduler-file",
-            self.file,
-        ]
+    def start(self, *arguments, has_gpuhist=True):
+        program = ["-m", "dask"] if has_gpuhist else ["-c", _WITHOUT_GPUHIST]
+        flags = "--host 127.0.0.1 --no-dashboard --dashboard-address 127.0.0.1:0 --scheduler-file"
+        command = [sys.executable, *program, *arguments, *flags.split(), self.file]
         environment = {**os.environ, "PROBE_FOLDER": str(self.folder)}
         log = self.stack.enter_context((self.folder / "log").open("a"))
         process = subprocess.Popen(
@@ -53,8 +48,7 @@ class Cluster:
         return process
 
     def add_worker(self, *arguments):
-        flags = "--no-nanny --nthreads 1 --no-dashboard --dashboard-address 127.0.0.1:0"
-        flags += " --preload tests.probe_worker"
+        flags = "--no-nanny --nthreads 1 --preload tests.probe_worker"
         self.workers.append(self.start("worker", *flags.split(), *arguments))
 
     def reset(self, workers):

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
+import dask.array
 import distributed
 import pytest
 from numpy.testing import assert_array_equal
@@ -23,6 +24,7 @@ from tests.images import read, scene, write
 pytestmark = pytest.mark.xdist_group("cluster")
 IMAGE = scene(4200, 4300)
 OPTIONS = {"k": 5, "method": "distance", "smooth": 3}
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 FLAGS = ["-k", "5", "--method", "distance", "--smooth", "3"]
 
 
@@ -83,7 +85,7 @@ def test_the_clusters_map_is_the_local_one(cluster, mosaic, tmp_path, output, me
     until(cluster.is_idle)
 
 
-def test_a_scheduler_file_a_batch_and_a_dask_array(cluster, mosaic, expected, tmp_path, cli):
+def test_a_scheduler_file_and_a_batch(cluster, mosaic, expected, tmp_path, cli):
     cli("segment", mosaic, "-o", "map.tif", *FLAGS, "--scheduler", cluster.file)
     assert_array_equal(read(tmp_path / "map.tif"), expected)
 
@@ -93,23 +95,53 @@ def test_a_scheduler_file_a_batch_and_a_dask_array(cluster, mosaic, expected, tm
     assert_array_equal(read(rows[4].output), gpuhist.segment(scene(seed=4), 3))
     assert len(cluster.reads("count")) == 5
 
-    import dask.array
-
-    labels = gpuhist.segment(
-        dask.array.from_array(scene(), 64), 3, smooth=3, scheduler=cluster.client
-    )
-    assert_array_equal(
-        cluster.client.compute(labels).result(), gpuhist.segment(scene(), 3, smooth=3)
-    )
-
 
 def test_the_current_client_is_used(mosaic, expected, tmp_path, monkeypatch):
     monkeypatch.delattr("gpuhist.engine.reading.Cells._decode")  # so the client cannot read pixels
-    local = distributed.LocalCluster(
-        n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-    )
+    local = distributed.LocalCluster(n_workers=1, threads_per_worker=2, **LOOPBACK)
     with local, distributed.Client(local):
         gpuhist.segment_file(mosaic, tmp_path / "map.tif", **OPTIONS)
+    assert_array_equal(read(tmp_path / "map.tif"), expected)
+
+
+def test_a_cluster_object_with_tls_maps_files_and_dask_arrays(tmp_path):
+    path, wanted = write(tmp_path / "a.tif", scene()), gpuhist.segment(scene(), 3, smooth=3)
+    secure = {"protocol": "tls://", "security": True, "processes": False}
+    with distributed.LocalCluster(n_workers=1, **secure, **LOOPBACK) as pool:
+        gpuhist.segment_file(path, tmp_path / "map.tif", 3, smooth=3, scheduler=pool)
+        assert_array_equal(read(tmp_path / "map.tif"), wanted)
+        with pytest.raises(ClusterError, match="certificates"):
+            gpuhist.fit(path, 3, scheduler=pool.scheduler_address)
+        with distributed.Client(pool, set_as_default=False) as client:
+            image = dask.array.from_array(scene(), 64)
+            labels = gpuhist.segment(image, 3, smooth=3, scheduler=client)
+            assert_array_equal(client.compute(labels).result(), wanted)
+
+
+def test_a_worker_without_gpuhist_gets_one_message(cluster, mosaic):
+    cluster.reset(1)
+    bare = cluster.start("worker", "--no-nanny", "--nthreads", "1", has_gpuhist=False)
+    cluster.workers.append(bare)
+    cluster.client.wait_for_workers(2, timeout=60)
+    with pytest.raises(ClusterError, match=r"install this version of gpuhist.*on each worker"):
+        gpuhist.fit(mosaic, 3, scheduler=cluster.client)
+    until(cluster.is_idle)
+    assert bare.poll() is None
+    cluster.reset(1)
+
+
+def test_a_worker_lost_as_a_pass_begins(cluster, mosaic, expected, tmp_path):
+    lost = cluster.workers[0]
+    lost.send_signal(signal.SIGSTOP)  # the scheduler still counts on it
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(
+            gpuhist.segment_file, mosaic, tmp_path / "map.tif", scheduler=cluster.client, **OPTIONS
+        )
+        try:
+            until(lambda: any(cluster.client.processing().values()))
+        finally:
+            lost.kill()
+        job.result(120)
     assert_array_equal(read(tmp_path / "map.tif"), expected)
 
 
@@ -181,6 +213,10 @@ def test_resume_after_a_killed_client(cluster, mosaic, expected, tmp_path, clien
     process.wait()
     until(cluster.is_idle)
     assert not (tmp_path / "map.zarr").exists()
+    plugins = cluster.client.run_on_scheduler(
+        lambda dask_scheduler: [*dask_scheduler.worker_plugins]
+    )
+    assert not [name for name in plugins if "gpuhist" in name]
     stored = {path.parts[-2:]: path.stat().st_mtime_ns for path in tmp_path.rglob("labels/*/*")}
     finished = [
         tuple(str(int(n) // 1024) for n in note.stem.split("-"))

@@ -1,20 +1,31 @@
-"""Running a pass on a `distributed` cluster."""
+"""Running a pass on a `distributed` cluster.
+
+A pass is nothing but tasks, so Dask recovers it when a worker is lost, and forgets it when the
+client is. The scheduler unpickles tasks, so these hold only bytes and standard functions.
+"""
 
 import itertools
 import json
+import operator
 import os
+import pickle
+import pkgutil
 import threading
 import uuid
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import distributed
+from dask.task_spec import Task, TaskRef
 
 from gpuhist import __version__
-from gpuhist.engine.graph import summing_graph
+from gpuhist.engine.graph import add_up
 from gpuhist.engine.plan import memory_budget, tasks_at_once
 from gpuhist.engine.runners import Advance, Channel, Part, T, Work
 from gpuhist.errors import ClusterError, GpuhistError, OptionError
@@ -22,7 +33,7 @@ from gpuhist.io.locations import scrubbed
 
 CONNECT_SECONDS = 5
 _EXPECTED_WORKERS = 8  # to plan for, where a cluster has none yet
-_CURE = "check that it runs, and that each worker has this version of gpuhist"
+_CURE = "install this version of gpuhist, with the same extras, on each worker"
 
 
 @contextmanager
@@ -37,11 +48,17 @@ def connected(scheduler: Any) -> Iterator[Any]:
         yield scheduler
     else:
         address = _address(scheduler)
+        security = getattr(scheduler, "security", None)
         try:
-            client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-        except (OSError, ValueError):
+            client = distributed.Client(
+                address, security=security, timeout=CONNECT_SECONDS, set_as_default=False
+            )
+        except (OSError, RuntimeError, TypeError, ValueError):
+            cure = "check that it runs there"
+            if address.startswith("tls:"):
+                cure += ", and that Dask's settings `distributed.comm.tls` name your certificates"
             raise ClusterError(
-                f"cannot reach the scheduler at {scrubbed(address)}; check that it runs there"
+                f"cannot reach the scheduler at {scrubbed(address)}; {cure}"
             ) from None
         with client:
             yield client
@@ -60,40 +77,78 @@ def _address(scheduler: Any) -> str:
     raise OptionError(f"`scheduler` takes an address, file, cluster or client, not {scheduler!r}")
 
 
-class _Pass(distributed.WorkerPlugin):  # type: ignore[misc]
-    """Carries the sources and the model to each worker once, also to those that join later.
+@dataclass(frozen=True)
+class _Pass:
+    """What the tasks of a pass share. It goes to each worker once, as the result of a task."""
 
-    Removing it stops the tasks that are running, which cancelling them would not.
-    """
+    work: Work[Any]
+    parts: Sequence[Part]
+    streams: bool
+    memory: int | str | None
+    one_task: int
 
-    def __init__(self, work: Work[Any], memory: int | str | None, one_task: int) -> None:
-        self._work, self._memory, self._one_task = work, memory, one_task
-        self._version = __version__
 
-    def setup(self, worker: Any) -> None:
-        budget = memory_budget(self._memory, worker.memory_manager.memory_limit)
-        self._threads = tasks_at_once(budget, self._one_task, worker.state.nthreads)
-        self._slots, self._stop = threading.Semaphore(self._threads), threading.Event()
+class _Ticket(NamedTuple):
+    """A pass that is on the cluster: what names it, and the futures to release when it ends."""
 
-    def teardown(self, worker: Any) -> None:
-        self._stop.set()
+    token: str
+    pending: dict[Any, Any]
 
-    def run(self, part: Part, streams: bool) -> Any:
-        if self._version != __version__:
-            raise ClusterError(f"it has gpuhist {__version__}, and the client {self._version}")
+    @property
+    def key(self) -> str:
+        return f"gpuhist-job-{self.token}"
+
+    def task(self, index: int) -> Task:
+        run = Task(None, pkgutil.resolve_name, f"{__name__}:run_part")
+        key, name = (f"gpuhist-pass-{self.token}", index), (self.key, __version__)
+        # As a producer, it goes to any free worker, and not to the one that holds the pass.
+        return Task(key, operator.call, run, name, TaskRef(self.key), index, _data_producer=True)
+
+
+class _Abandoned(threading.Event):
+    """Set once nobody wants a running task. Dask notes that, but lets the task run on."""
+
+    def __init__(self, worker: Any) -> None:
+        super().__init__()
+        self._worker, self._task = worker, worker.state.tasks[worker.get_current_task()]
+
+    def is_set(self) -> bool:
+        return self._task.state == "cancelled" or self._worker.status.name in ("closing", "closed")
+
+
+class _Unpacked:
+    """A pass on one worker, which runs as many of its tasks at once as its memory allows."""
+
+    def __init__(self, packed: bytes, worker: Any) -> None:
+        self._pass: _Pass = pickle.loads(zlib.decompress(packed))
+        budget = memory_budget(self._pass.memory, worker.memory_manager.memory_limit)
+        self._threads = tasks_at_once(budget, self._pass.one_task, worker.state.nthreads)
+        self._slots = threading.Semaphore(self._threads)
+
+    def run(self, index: int, stop: threading.Event) -> Any:
         messages: list[Any] = []
-        channel = Channel(messages.append, lambda pixels: None, self._stop, self._threads)
+        channel = Channel(messages.append, lambda pixels: None, stop, self._threads)
         with self._slots:
-            result = self._work(part, channel)
-        return messages if streams else result
+            channel.check()
+            result = self._pass.work(self._pass.parts[index], channel)
+        return messages if self._pass.streams else result
 
 
-def run_part(name: str, part: Part, streams: bool) -> Any:
-    worker = distributed.get_worker()
+# By the worker's own record of a pass, so that each is forgotten along with that.
+_unpacked: WeakKeyDictionary[Any, _Unpacked] = WeakKeyDictionary()
+_unpacking = threading.Lock()
+
+
+def run_part(name: tuple[str, str], packed: bytes, index: int) -> Any:
+    (key, version), worker = name, distributed.get_worker()
     try:
-        if name not in worker.plugins:
-            raise ClusterError(f"the job did not arrive; {_CURE}")
-        return worker.plugins[name].run(part, streams)
+        if version != __version__:
+            raise ClusterError(f"it has gpuhist {__version__}, and the client {version}")
+        record = worker.state.tasks[key]
+        with _unpacking:
+            if record not in _unpacked:
+                _unpacked[record] = _Unpacked(packed, worker)
+        return _unpacked[record].run(index, _Abandoned(worker))
     except GpuhistError as error:
         raise type(error)(f"on the worker {worker.address}: {error}") from None
     except CancelledError:
@@ -110,8 +165,8 @@ class ClusterRunner:
         return sum(self._client.nthreads().values()) or _EXPECTED_WORKERS
 
     def total(self, work: Work[T], parts: Sequence[Part], advance: Advance) -> T:
-        with self._running(work) as (name, pending):
-            graph = summing_graph(run_part, [(name, part, False) for part in parts])
+        with self._running(work, parts, streams=False) as ticket:
+            graph, pending = add_up([ticket.task(i) for i in range(len(parts))]), ticket.pending
             keys = list(dict.fromkeys([graph.root, *graph.leaves]))
             pending.update({f.key: f for f in self._client.get(graph.tasks, keys, sync=False)})
             sizes = {key: part.window.size for key, part in zip(graph.leaves, parts, strict=True)}
@@ -131,14 +186,15 @@ class ClusterRunner:
         advance: Advance,
         receive: Callable[[Any], None],
     ) -> None:
-        with self._running(work) as (name, pending):
-            waiting, finished = enumerate(parts), distributed.as_completed(loop=self._client.loop)
+        with self._running(work, parts, streams=True) as ticket:
+            waiting, pending = iter(range(len(parts))), ticket.pending
+            finished = distributed.as_completed(loop=self._client.loop)
 
             def submit_more() -> None:
                 """Keep two tasks a thread under way: results cannot outrun the writer."""
                 room = max(0, 2 * self.workers - len(pending))
-                for index, part in itertools.islice(waiting, room):
-                    future = self._client.submit(run_part, name, part, True, key=(name, index))
+                for index in itertools.islice(waiting, room):
+                    future = self._submit(ticket.task(index))
                     pending[future.key] = future
                     finished.add(future)
 
@@ -150,17 +206,21 @@ class ClusterRunner:
                 pending.pop(future.key).release()
                 submit_more()
 
+    def _submit(self, task: Task) -> Any:
+        return self._client.get({task.key: task}, task.key, sync=False)
+
     @contextmanager
-    def _running(self, work: Work[Any]) -> Iterator[tuple[str, dict[Any, Any]]]:
-        name = f"gpuhist-{uuid.uuid4().hex}"
-        pending: dict[Any, Any] = {}
+    def _running(self, work: Work[Any], parts: Sequence[Part], streams: bool) -> Iterator[_Ticket]:
+        shared = _Pass(work, parts, streams, self._memory, self._one_task)
+        packed = zlib.compress(distributed.protocol.pickle.dumps(shared), 1)
+        ticket = _Ticket(uuid.uuid4().hex, pending={})
+        held = self._submit(Task(ticket.key, bytes, packed))
         try:
-            try:
-                self._client.register_plugin(_Pass(work, self._memory, self._one_task), name=name)
-            except Exception as error:
-                cause = scrubbed(str(error))
-                raise ClusterError(f"the cluster did not take the job ({cause}); {_CURE}") from None
-            yield name, pending
+            yield ticket
+        except GpuhistError:
+            raise
+        except ImportError as error:
+            raise ClusterError(f"a worker cannot run the job ({error}); {_CURE}") from None
         except distributed.KilledWorker:
             raise ClusterError(
                 "workers kept dying on one task; see their logs, and give them more memory"
@@ -168,9 +228,6 @@ class ClusterRunner:
         except (CancelledError, distributed.comm.CommClosedError):
             raise ClusterError("the scheduler was lost, or cancelled the job") from None
         finally:
-            if self._client.status == "running":
-                with suppress(Exception):  # a failure here must not hide the job's own
-                    # Not Client.cancel: on a merge tree, it makes the scheduler drop the client.
-                    for future in pending.values():
-                        future.release()
-                    self._client.unregister_worker_plugin(name)
+            # Not Client.cancel: on a merge tree, it makes the scheduler drop the client.
+            for future in (*ticket.pending.values(), held):
+                future.release()

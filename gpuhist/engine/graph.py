@@ -3,12 +3,9 @@
 import operator
 import uuid
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any, NamedTuple
 
 from dask.task_spec import Task, TaskRef
-
-_FAN_IN = 2  # sparse colour counts are large, so few wait to be merged
 
 
 class Graph(NamedTuple):
@@ -17,20 +14,21 @@ class Graph(NamedTuple):
     root: Any
 
 
-def _add(*parts: Any) -> Any:
-    return reduce(operator.add, parts)
-
-
 def summing_graph(run: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> Graph:
-    token = uuid.uuid4().hex
-    leaves: list[Any] = [(f"gpuhist-pass-{token}", index) for index in range(len(arguments))]
-    tasks = {key: Task(key, run, *given) for key, given in zip(leaves, arguments, strict=True)}
-    level = leaves
+    name = f"gpuhist-pass-{uuid.uuid4().hex}"
+    return add_up([Task((name, index), run, *given) for index, given in enumerate(arguments)])
+
+
+def add_up(leaves: Sequence[Task]) -> Graph:
+    """In pairs: sparse colour counts are large, so few wait to be merged."""
+    name = f"gpuhist-merge-{uuid.uuid4().hex}"
+    tasks = {task.key: task for task in leaves}
+    level = list(tasks)
     while len(level) > 1:
-        groups = [level[start : start + _FAN_IN] for start in range(0, len(level), _FAN_IN)]
-        level = []
-        for group in groups:
-            key = (f"gpuhist-merge-{token}", len(tasks))
-            tasks[key] = Task(key, _add, *map(TaskRef, group))
-            level.append(key)
-    return Graph(tasks, leaves, level[0])
+        merged = []
+        for first, second in zip(level[::2], level[1::2], strict=False):
+            key = (name, len(tasks))
+            tasks[key] = Task(key, operator.add, TaskRef(first), TaskRef(second))
+            merged.append(key)
+        level = merged + level[2 * len(merged) :]
+    return Graph(tasks, [task.key for task in leaves], level[0])
