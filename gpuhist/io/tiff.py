@@ -19,10 +19,12 @@ from gpuhist.io.predictors import place
 
 # Codecs whose output is the bare samples. LERC is absent because tifffile drops its mask.
 _PLAIN = {1: None, 5: "lzw", 8: "deflate", 32946: "deflate", 50000: "zstd"}
+_PREDICTED = {5, 8, 32946, 34925, 50000}  # with other codecs or none, GDAL ignores the predictor
 _LZW, _JPEG = 5, 7
 _JPEG_LAYOUTS = {(1, 1, 1), (2, 3, 1), (6, 3, 1)}  # gray, RGB and YCbCr, each in one plane
 _LARGEST_STRIP = 32 << 20  # tifffile decodes a strip whole; GDAL can stream a larger one
 _MERGED_GAP = 1 << 14
+_DOUBTFUL_RATIO = 20  # of a tile's bytes, decoded and stored
 
 # It reports oddities that GDAL, which has the say here, accepts.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
@@ -56,6 +58,8 @@ def _first_page(file: IO[bytes]) -> Any:
     file.seek(0)
     with tifffile.TiffFile(file, name="image.tif") as tiff:
         page = tiff.pages.first
+        if page.compression not in _PREDICTED:
+            page.predictor = 1
         page.decode  # noqa: B018 (it is made on first use, from the open file)
         return page
 
@@ -65,6 +69,7 @@ def inspect(location: str, dataset: Any) -> Tiles:
     file, size, version = _open(location)
     with file:
         page = _first_page(file)
+        _check_large_tile(location, file, size, page, dataset)
     rows, columns = _chunk(page)
     offsets, lengths = np.array(page.dataoffsets), np.array(page.databytecounts)
     planes = page.samplesperpixel if page.planarconfig == 2 else 1
@@ -99,6 +104,30 @@ def inspect(location: str, dataset: Any) -> Tiles:
         decodable=known and as_gdal_sees and page.samplesperpixel == dataset.count and not large,
         one_long_strip=large and page.compression != 1 and rows >= page.imagelength,
     )
+
+
+def _check_large_tile(location: str, file: IO[bytes], size: int, page: Any, dataset: Any) -> None:
+    """Try a tile that is huge for its bytes. GDAL would fill all the memory that a damaged
+    header claims before it failed; tifffile touches only as much as the tile holds."""
+    rows, columns = dataset.block_shapes[0]
+    samples = 1 if page.planarconfig == 2 else page.samplesperpixel
+    claimed = rows * columns * samples * np.max(page.bitspersample).item() // 8
+    if claimed <= _LARGEST_STRIP or not any(page.databytecounts):
+        return
+    index = int(np.flatnonzero(page.databytecounts)[0])
+    length = min(page.databytecounts[index], size)
+    if claimed < _DOUBTFUL_RATIO * length:
+        return
+    file.seek(page.dataoffsets[index])
+    try:
+        page.decode(file.read(length), index, jpegtables=page.jpegtables)
+    except tifffile.TiffFileError:
+        raise InputError(
+            f"{shown(location)} is damaged: its header claims tiles of {columns:,} x {rows:,} "
+            "pixels, but they hold fewer; copy it again"
+        ) from None
+    except (RuntimeError, ValueError):
+        pass  # GDAL may know a codec that tifffile does not
 
 
 def _chunk(page: Any) -> tuple[int, int]:
