@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from gpuhist.engine.runners import Progress
 
 _log = logging.getLogger("gpuhist")
+# Control codes, line separators, marks that reorder text, and bytes that are not UTF-8.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 @cache
@@ -28,8 +31,14 @@ def _console() -> "Console":
     return Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
+def printable(text: str) -> str:
+    """With what a terminal would act on spelled out, since names come from anywhere."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
 def say(message: str, style: str | None = None) -> None:
-    _console().print(message, style=style, soft_wrap=True)
+    """Show one line."""
+    _console().print(printable(message), style=style, soft_wrap=True)
 
 
 def print_json(content: Any) -> None:
@@ -49,7 +58,7 @@ def show_messages() -> None:
         if issubclass(category, Notice):
             say(f"Note: {message}", style="yellow")
         else:
-            usual(message, category, *where, **more)
+            usual(printable(str(message)), category, *where, **more)
 
     warnings.showwarning = show
     _log.addHandler(_Handler())
@@ -96,5 +105,6 @@ def show_classes(rows: Sequence["ClassRow"]) -> None:
     )
     for row in rows:
         swatch = Text.assemble(("  ", f"on {row.color}"), f" {row.color}")
-        table.add_row(str(row.label), swatch, *map(row.shown.get, names))
+        cells = (printable(row.shown.get(name, "")) for name in names)
+        table.add_row(str(row.label), swatch, *cells)
     _console().print(table)
