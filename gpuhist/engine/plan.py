@@ -1,10 +1,12 @@
 """How a mosaic is cut into tasks, and how much memory those take."""
 
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from gpuhist.io.source import Raster
+from gpuhist.blocks import Window
+from gpuhist.io.source import Raster, Source
 
 DEFAULT_MEMORY = 2 * 10**9
 RESERVED_BYTES = 400 * 10**6  # the interpreter, the libraries, GDAL's cache and the solver
@@ -13,16 +15,28 @@ MOST_DECODED = 1.3  # times the source, in one pass
 _TASK_COST = 1 << 22  # setting up and merging a task, in pixels
 _UNEVENNESS = 0.05  # how much longer the slowest task of a round takes
 _WIDEST_STRIPE = 1 << 15
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def memory_budget(asked: int | str | None, limit: int | None = None) -> int:
-    """What was asked for or the default, and never most of a container's or worker's limit."""
+    """What was asked for or the default, and never most of a container's, job's or worker's."""
     limits = [limit] if limit else []
-    for path in _CGROUP_LIMITS:
+    for path in _limit_files():
         with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
+            limits.append(int(path.read_text()))
     return min([int(asked or DEFAULT_MEMORY), *(size * 7 // 10 for size in limits)])
+
+
+def _limit_files() -> Iterator[Path]:
+    """Of this process's cgroup and those above it: SLURM limits the job, and runs a step in it."""
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        own = Path(name.lstrip("/"))
+        for group in (own, *own.parents):
+            if not controllers:  # cgroups v2
+                yield _CGROUP_ROOT / group / "memory.max"
+            elif "memory" in controllers.split(","):
+                yield _CGROUP_ROOT / "memory" / group / "memory.limit_in_bytes"
 
 
 def task_bytes(raster: Raster) -> int:
@@ -63,6 +77,34 @@ def task_shape(
 
     (rows, _, _), (columns, _, _) = min(((y, x) for y in down for x in across), key=cost)
     return rows, columns
+
+
+def task_windows(source: Source, shape: tuple[int, int], tile: int = 1) -> list[Window]:
+    """Windows of at most `shape` that hold all of a source's pixels, and little empty space."""
+    raster = source.raster
+    windows = raster.window.split(*shape)
+    if not raster.masked:  # so it has no gaps
+        return windows
+    units = _unit(raster.cell[0], tile), _unit(raster.cell[1], tile)
+    return [part for window in windows for part in _occupied(source, window, units)]
+
+
+def _occupied(source: Source, window: Window, units: tuple[int, int]) -> list[Window]:
+    """The window, or those of its halves' parts that hold pixels, if they are less work."""
+    if not source.overlaps(window):
+        return []
+    down, across = (math.ceil(size / unit) for size, unit in zip(window.shape, units, strict=True))
+    if window.size <= _TASK_COST or down == across == 1:
+        return [window]
+    if down > 1 and (across == 1 or window.shape[0] >= window.shape[1]):
+        middle = window.top + down // 2 * units[0]
+        halves = window._replace(bottom=middle), window._replace(top=middle)
+    else:
+        middle = window.left + across // 2 * units[1]
+        halves = window._replace(right=middle), window._replace(left=middle)
+    parts = [part for half in halves for part in _occupied(source, half, units)]
+    saved = window.size - sum(part.size for part in parts)
+    return parts if saved > _TASK_COST * (len(parts) - 1) else [window]
 
 
 def _unit(cell: int, tile: int) -> int:

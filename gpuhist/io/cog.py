@@ -2,6 +2,7 @@
 
 import itertools
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,9 @@ import numpy as np
 import rasterio
 import tifffile
 
-from gpuhist.blocks import HostArray
+from gpuhist.blocks import HostArray, Window
 from gpuhist.io.datasets import gdal_settings
-from gpuhist.io.pyramid import TILE, Page, Piece, PyramidEncoder, Tile, Tiler
+from gpuhist.io.pyramid import TILE, Page, Piece, PyramidEncoder, Tile, Tiler, pixels_due
 from gpuhist.io.sink import Legend, MapFormat, Sink
 from gpuhist.io.staging import Stage
 
@@ -22,20 +23,27 @@ _TEXT = 2
 
 
 class CogSink(Sink):
-    """Spools tiles to a nameless file, then lays them out behind the header, smallest first."""
+    """Spools tiles to a nameless file, then lays them out behind the header, smallest first.
+
+    Tiles that no window reaches are sparse: they have no bytes, and read as nodata.
+    """
 
     tile = TILE
 
     def __init__(self, stage: Stage, map_format: MapFormat) -> None:
         self._stage, self._format = stage, map_format
         self.encoder = PyramidEncoder(map_format.shape)
-        self._tiler = Tiler(map_format.shape)
+        self.expect([Window(0, 0, *map_format.shape)])
         self._spool = tempfile.TemporaryFile(dir=stage.folder)  # noqa: SIM115 (see close)
         self._spooled: dict[Page, HostArray] = {  # each tile's offset and length
             Page(level, is_mask): np.zeros((*window.thinned(TILE).shape, 2), np.int64)
             for level, window in enumerate(self._tiler.levels)
             for is_mask in ((False, True) if map_format.masked else (False,))
         }
+
+    def expect(self, windows: Sequence[Window]) -> None:
+        self._due = pixels_due(self._format.shape, windows)
+        self._tiler = Tiler(self._format.shape, self._due)
 
     def receive(self, message: list[Tile] | list[Piece]) -> None:
         for item in message:
@@ -45,15 +53,17 @@ class CogSink(Sink):
 
     def finish(self, legend: Legend) -> None:
         path = self._stage.file
-        if not all(places[..., 1].all() for places in self._spooled.values()):
-            raise RuntimeError("a tile of the output never arrived")
+        for page, places in self._spooled.items():
+            if not places[self._due[page.level] > 0, 1].all():
+                raise RuntimeError("a tile of the output never arrived")
         self._write_header(path, legend)
         offsets = {}
         with path.open("ab", buffering=1 << 20) as file:
             for page in sorted(self._spooled, key=lambda page: -page.level):
                 places = self._spooled[page].reshape(-1, 2)
-                offsets[page] = file.tell() + np.cumsum(places[:, 1]) - places[:, 1]
-                for offset, length in places:
+                stored = places[:, 1] > 0
+                offsets[page] = (file.tell() + np.cumsum(places[:, 1]) - places[:, 1]) * stored
+                for offset, length in places[stored]:
                     self._spool.seek(offset)
                     file.write(self._spool.read(length))
         with tifffile.TiffFile(path, mode="r+b") as tiff:

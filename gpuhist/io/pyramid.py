@@ -41,11 +41,31 @@ def level_windows(shape: tuple[int, int]) -> list[Window]:
     return levels
 
 
-class Tiler:
-    """Gathers pieces and compresses each tile once it is full."""
+def pixels_due(shape: tuple[int, int], windows: Sequence[Window]) -> list[HostArray]:
+    """For each level, how many pixels each tile gets from windows that do not overlap."""
+    due = [np.zeros(level.thinned(TILE).shape, np.int32) for level in level_windows(shape)]
+    for level, counts in enumerate(due):
+        for window in windows:
+            top, left, bottom, right = window.thinned(1 << level)
+            rows, columns = _lengths(top, bottom), _lengths(left, right)
+            tiles = Window(0, 0, len(rows), len(columns)).moved(top // TILE, left // TILE)
+            counts[tiles.slices] += np.outer(rows, columns)
+    return due
 
-    def __init__(self, shape: tuple[int, int]) -> None:
-        self.levels = level_windows(shape)
+
+def _lengths(start: int, stop: int) -> HostArray:
+    """How much of a range lies in each tile that it touches."""
+    return np.diff(np.arange(start // TILE * TILE, stop + TILE, TILE).clip(start, stop))
+
+
+class Tiler:
+    """Gathers pieces, and compresses each tile once it has all the pixels that are due.
+
+    `due` has their number for each level and tile. By default, it is all that the tile covers.
+    """
+
+    def __init__(self, shape: tuple[int, int], due: Sequence[HostArray] | None = None) -> None:
+        self.levels, self._due = level_windows(shape), due
         self._waiting: dict[tuple[Page, Window], list[Piece]] = defaultdict(list)
 
     def add(self, piece: Piece) -> Iterator[Tile]:
@@ -54,7 +74,10 @@ class Tiler:
             part = tile & piece.window
             parts = self._waiting[page, tile]
             parts.append(Piece(page, part, piece.pixels[part.within(piece.window)]))
-            if sum(held.window.size for held in parts) < (tile & self.levels[page.level]).size:
+            row, column = tile.top // TILE, tile.left // TILE
+            covered = (tile & self.levels[page.level]).size
+            due = self._due[page.level][row, column] if self._due else covered
+            if sum(held.window.size for held in parts) < due:
                 parts[-1] = parts[-1]._replace(pixels=parts[-1].pixels.copy())  # free the stripe
                 continue
             pixels = np.zeros((TILE, TILE), np.uint8)
@@ -62,7 +85,7 @@ class Tiler:
                 pixels[held.window.within(tile)] = held.pixels
             # Deflate by ISA-L: twice as fast as libdeflate's level 1, for somewhat more bytes.
             encoded = isal_zlib.compress(np.packbits(pixels) if page.is_mask else pixels, 1)
-            yield Tile(page, tile.top // TILE, tile.left // TILE, encoded)
+            yield Tile(page, row, column, encoded)
 
     def unfinished(self) -> list[Piece]:
         return [piece for parts in self._waiting.values() for piece in parts]

@@ -51,6 +51,9 @@ class Sink(ABC):
     tile: int  # windows and stripes start at multiples of this
     encoder: Encoder
 
+    def expect(self, windows: Sequence[Window]) -> None:  # noqa: B027 (some need not know)
+        """Learn beforehand that only these windows will arrive. All else is nodata."""
+
     def receive(self, message: Any) -> None:
         """Take what an encoder sent. Calls come one at a time."""
         raise NotImplementedError

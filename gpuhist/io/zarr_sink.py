@@ -67,6 +67,12 @@ class ZarrSink(Sink):
         self._arrays = (map_format.name, "mask") if map_format.masked else (map_format.name,)
         self.encoder = _ChunkWriter(store, self._arrays, stage.target)
         self._group = zarr.open_group(open_store(store, read_only=False), mode="a", zarr_format=2)
+        self._mask_fill: int | None = None
+
+    def expect(self, windows: Sequence[Window]) -> None:
+        # Chunks that are left out have no value unless there is a fill value.
+        if sum(window.size for window in windows) < Window(0, 0, *self._format.shape).size:
+            self._mask_fill = 0
 
     def finish(self, legend: Legend) -> None:
         files, root = filesystem(self._store)
@@ -88,7 +94,7 @@ class ZarrSink(Sink):
                 dtype="uint8",
                 chunks=(CHUNK, CHUNK),
                 compressors=_CODEC,
-                fill_value=self._format.nodata,
+                fill_value=self._mask_fill if name == "mask" else self._format.nodata,
                 chunk_key_encoding={"name": "v2", "separator": "/"},
                 attributes=attributes | (described if name != "mask" else {}),
             )

@@ -1,0 +1,101 @@
+"""Outputs fed by hand: gaps between windows, very wide images, and tasks that send at once."""
+
+import threading
+
+import numpy as np
+import pytest
+import rasterio
+import tifffile
+import zarr
+from numpy.testing import assert_array_equal
+from rio_cogeo import cog_validate
+
+from gpuhist.blocks import Window
+from gpuhist.engine.runners import LocalRunner, Part
+from gpuhist.io.georeference import Georeference
+from gpuhist.io.sink import Legend, MapFormat
+from gpuhist.outputs import output
+from tests.images import TRANSFORM, read
+
+WHERE = Georeference(transform=TRANSFORM[:6])
+
+
+def written(path, image, windows, expected=None, masked=False):
+    map_format = MapFormat("distance" if masked else "labels", image.shape, WHERE, masked)
+    with output(str(path), map_format, False, False, lambda: "") as (sink, _):
+        sink.expect(expected or windows)
+        for window in windows:
+            with sink.encoder.open(sink.receive) as write:
+                for stripe in window.split(sink.tile, image.shape[1]):
+                    pixels = image[stripe.slices].copy()
+                    write(stripe, [pixels, np.uint8(pixels > 0)] if masked else [pixels])
+        sink.finish(Legend(None, {}))
+    return path
+
+
+def with_gaps():
+    image = np.zeros((5000, 4500), np.uint8)
+    windows = [Window(0, 3072, 1024, 4500), Window(1024, 3072, 2048, 4096)]
+    windows.append(Window(4096, 0, 5000, 1024))
+    for window in windows:
+        image[window.slices] = np.random.default_rng(0).integers(1, 4, window.shape, np.uint8)
+    return image, windows
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_gaps_in_a_geotiff_are_sparse_at_every_level(tmp_path, masked):
+    image, windows = with_gaps()
+    path = written(tmp_path / "a.tif", image, windows, masked=masked)
+    for level in range(5):
+        with rasterio.open(path, **{"overview_level": level - 1} if level else {}) as file:
+            wanted = image[:: 2**level, :: 2**level]
+            assert_array_equal(file.read(1), wanted)
+            assert_array_equal(file.read_masks(1) > 0, wanted > 0)
+    with tifffile.TiffFile(path) as tiff:
+        assert np.count_nonzero(tiff.pages.first.databytecounts) == 6 + 4 + 4
+    assert cog_validate(path, quiet=True)[:2] == (True, [])
+
+
+def test_gaps_in_zarr_have_no_chunks(tmp_path):
+    image, windows = with_gaps()
+    assert_array_equal(read(written(tmp_path / "a.zarr", image, windows)), image)
+    assert len(list(tmp_path.glob("a.zarr/labels/*/*"))) == 4
+    mask = zarr.open_array(written(tmp_path / "b.zarr", image, windows, masked=True) / "mask")
+    assert mask.fill_value == 0
+    assert_array_equal(mask[:], image > 0)
+
+
+def test_a_window_that_was_expected_must_arrive(tmp_path):
+    image, windows = with_gaps()
+    with pytest.raises(RuntimeError, match="never arrived"):
+        written(tmp_path / "a.tif", image, windows[1:], expected=windows)
+    assert not list(tmp_path.iterdir())
+
+
+def test_overviews_of_an_image_wider_than_a_tile_of_tiles(tmp_path):
+    """From level 10, a window may begin between two of the pixels that are kept."""
+    image = np.random.default_rng(0).integers(1, 255, (2, 2 * 512 * 512 + 700), np.uint8)
+    path = written(tmp_path / "a.tif", image, Window(0, 0, *image.shape).split(512, 171 * 512))
+    with tifffile.TiffFile(path) as tiff:
+        assert len(tiff.pages) == 12
+        for level in (9, 10, 11):
+            assert_array_equal(tiff.pages[level].asarray(), image[:1, :: 2**level])
+
+
+def test_a_sink_receives_one_message_at_a_time():
+    ready, inside, met = threading.Barrier(2), threading.Barrier(2), []
+
+    def work(part, channel):
+        ready.wait(30)
+        channel.send(part)
+
+    def receive(part):
+        try:
+            inside.wait(0.3)  # which succeeds only if the other task is in here too
+            met.append(True)
+        except threading.BrokenBarrierError:
+            met.append(False)
+
+    parts = [Part(image, Window(0, 0, 1, 1)) for image in range(2)]
+    LocalRunner(2).stream(work, parts, lambda pixels: None, receive)
+    assert met == [False, False]
