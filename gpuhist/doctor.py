@@ -1,6 +1,7 @@
 """What this installation has to work with."""
 
 import platform
+from contextlib import suppress
 from importlib import metadata
 from typing import Any
 
@@ -19,24 +20,29 @@ def findings() -> dict[str, Any]:
     installed = {item.name.lower().partition("-cuda1")[0]: item.version for item in found}
     versions = {name: installed.get(name) for name in _CORE + _OPTIONAL}
     own = {"gpuhist": __version__, "python": platform.python_version()}
-    gpus, problem = [], backends.why_no_cuda()
-    if problem is None:
-        from gpuhist.backends.cuda import device
-
-        gpus, problem = device.names(), _why_kernels_fail()
+    problem = backends.why_no_cuda() or _why_kernels_fail()
     return {
         "versions": {**own, **versions, "gdal": rasterio.__gdal_version__},
         "threads": local_threads(),
         "memory": f"{memory_budget(None) / 1e9:.3g} GB by default",
-        "gpus": gpus,
+        "gpus": _gpus(),
         "cuda": f"not in use: {problem}"
         if problem
-        else "in use for CuPy arrays, large jobs and --device cuda",
+        else "in use for CuPy arrays, --device cuda, and long jobs where it wins a trial",
     }
 
 
+def _gpus() -> list[str]:
+    """Those that the driver finds, usable or not."""
+    with suppress(Exception):  # `why_no_cuda` tells what is wrong
+        from gpuhist.backends.cuda.device import names
+
+        return names()
+    return []
+
+
 def _why_kernels_fail() -> str | None:
-    """A driver is not enough: kernels also need the toolkit's compiler."""
+    """A small job of gpuhist's own, on both devices."""
     import numpy as np
 
     from gpuhist.api import segment

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from gpuhist import backends
+from gpuhist.engine import trial
 from tests import emulation
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -16,6 +17,8 @@ if not HAS_GPU:
     if os.environ.get("GPUHIST_REQUIRE_GPU"):
         pytest.exit(f"no GPU: {backends.why_no_cuda()}", returncode=1)
     emulation.install()
+    assert backends.why_no_cuda() is None
+    trial.LEAST_BLOCKS = sys.maxsize  # emulation would lose each trial, and slowly
 
 SANITIZING = HAS_GPU and bool(os.environ.get("GPUHIST_SANITIZE"))
 if SANITIZING:

@@ -14,7 +14,7 @@ def dask_setup(worker):
     if str(worker.name).startswith("gpu"):
         if backends.why_no_cuda():
             emulation.install()
-        backends.CUDA_WORTHWHILE = 0
+        emulation.rig_trials()
 
     def noted(self, window):
         phase = "count" if self._reading.keeps else "label"

@@ -2,17 +2,18 @@
 
 import importlib
 import sys
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from typing import Any, Protocol, cast
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
+from functools import cache
+from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
 from gpuhist.blocks import Array, Block, HostArray
-from gpuhist.errors import DeviceError
+from gpuhist.errors import DeviceError, Notice
 from gpuhist.rules import Bins, Projection, Rule
 
-# Multi-band values that each CPU thread must face before `auto` starts CUDA for host data.
-# A cautious estimate, not a measured crossover: see docs/gpus.md.
-CUDA_WORTHWHILE = 1 << 30
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 class ColorCounter(Protocol):
@@ -33,6 +34,9 @@ class Backend(Protocol):
 
     def session(self, resident: Array | None = None) -> AbstractContextManager[None]:
         """The setting for one task: on the device of the array `resident`, or a thread's own."""
+
+    def synchronize(self) -> None:
+        """Wait for the work that this thread has started."""
 
     def upload(self, array: Array) -> Array: ...
 
@@ -76,7 +80,10 @@ class Backend(Protocol):
     ) -> None:
         """Label and smooth. `out` gets the block's rows from `top` on; the rest only vote."""
 
-    def smooth(self, labels: Array, window: int, majority: bool, top: int, out: Array) -> None: ...
+    def smooth(
+        self, labels: Array, window: int, majority: bool, top: int, out: Array, classes: int = 255
+    ) -> None:
+        """Smooth labels, of which none is greater than `classes`."""
 
 
 def load(name: str) -> Backend:
@@ -85,34 +92,71 @@ def load(name: str) -> Backend:
 
 def on_gpu(array: object) -> bool:
     """Whether this is a CuPy array. CPU users never import CuPy."""
-    cupy = sys.modules.get("cupy")
-    return cupy is not None and isinstance(array, cupy.ndarray)
+    # Another thread may be half-way through the import.
+    return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
 def holding(array: Array) -> Backend:
     return load("cuda" if on_gpu(array) else "cpu")
 
 
+def current_gpu() -> int | None:
+    """The GPU that this thread works on, if any. Asking does not start CUDA."""
+    with suppress(KeyError, AttributeError, RuntimeError):  # no CuPy yet, or no CUDA
+        cuda = sys.modules["cupy"].cuda
+        if cuda.driver.ctxGetCurrent():
+            return int(cuda.Device().id)
+    return None
+
+
+def on_current_gpu(work: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Work for another thread, which would otherwise use the first GPU and not the caller's."""
+    gpu = current_gpu()
+    if not gpu:
+        return work
+
+    def bound(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        with load("cuda").xp.cuda.Device(gpu):
+            return work(*arguments, **options)
+
+    return bound
+
+
 def why_no_cuda() -> str | None:
-    """What keeps this process from using a GPU, or None if nothing does."""
+    """What keeps this thread from using its GPU, or None if nothing does."""
     try:
         import cupy
-    except ImportError as error:
+    except Exception as error:  # a broken install can raise anything
         return f"CuPy does not import ({error}); install the `cuda12` or `cuda13` extra"
     try:
-        return None if cupy.cuda.runtime.getDeviceCount() else "CUDA finds no device"
+        if not cupy.cuda.runtime.getDeviceCount():
+            return "CUDA finds no device"
     except RuntimeError as error:
         return f"CuPy finds no usable GPU ({error}); check the NVIDIA driver with nvidia-smi"
+    from gpuhist.backends.cuda.device import why_unusable
+
+    return why_unusable()
 
 
-def choose(device: str, work_per_thread: int = 0, resident: bool = False) -> Backend:
-    """The backend for a job, whose pixels may be `resident` on a GPU already."""
-    if device == "auto":
-        worthwhile = work_per_thread >= CUDA_WORTHWHILE and why_no_cuda() is None
-        device = "cuda" if resident or worthwhile else "cpu"
-    elif device == "cuda" and not resident and (reason := why_no_cuda()):
+def choose(device: str, resident: bool = False) -> Backend:
+    """The backend that a device names. `auto` is where the pixels are: on the host, unless they
+    are `resident` on the current GPU. Long passes over host pixels ask `engine.trial` instead."""
+    if device == "cpu" or (device == "auto" and not resident):
+        return load("cpu")
+    reason = why_no_cuda()
+    if reason is None:
+        return load("cuda")
+    if device == "cuda":
         raise DeviceError(f"cannot run on cuda: {reason}. Use the device auto or cpu")
-    return load(device)
+    note_cpu(reason)
+    return load("cpu")
+
+
+@cache
+def note_cpu(reason: str) -> None:
+    """Say once why `auto` does without the GPU. A Dask worker says it to its clients."""
+    warn = getattr(sys.modules.get("distributed"), "warn", warnings.warn)
+    warn(f"running on the CPU, since the GPU cannot be used: {reason}", Notice)
 
 
 def moved(block: Block, backend: Backend) -> Block:
@@ -122,3 +166,9 @@ def moved(block: Block, backend: Backend) -> Block:
         return block
     move = backend.upload if holder.name == "cpu" else holder.download
     return Block(move(block.pixels), None if block.valid is None else move(block.valid))
+
+
+def brought(block: Block, backend: Backend, projection: Projection | None) -> Block:
+    """A block in the backend's memory, and projected there."""
+    pixels, valid = moved(block, backend)
+    return Block(pixels if projection is None else backend.project(pixels, projection), valid)

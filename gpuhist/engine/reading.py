@@ -1,19 +1,19 @@
 """A task's side of reading stored images: its device, its cells, and a sample for previews."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuhist import backends
 from gpuhist.blocks import Block, Window
-from gpuhist.engine.arrays import projected
 from gpuhist.engine.cache import CellCache, Kept
 from gpuhist.engine.runners import Channel, Part
-from gpuhist.engine.steps import Load
+from gpuhist.engine.steps import Load, Step, T
+from gpuhist.engine.trial import Trial
 from gpuhist.io.source import Reader, Source
 from gpuhist.io.validity import Selection, pack
 from gpuhist.rules import Projection
@@ -33,17 +33,15 @@ class Reading:
 
     sources: Sequence[Source]
     selections: Sequence[Selection]
-    device: str
-    work: int  # for each thread, as `backends.choose` counts it
+    trial: Trial
     sample_step: int | None
     cache: CellCache | None = None
     keeps: bool = False
 
     @contextmanager
     def task(self, part: Part, channel: Channel) -> Iterator["Cells"]:
-        backend = backends.choose(self.device, self.work)
-        with backend.session(), ExitStack() as stack:
-            yield Cells(self, part, channel, backend, stack)
+        with ExitStack() as stack:
+            yield Cells(self, part, channel, stack)
 
 
 @dataclass
@@ -53,10 +51,26 @@ class Cells:
     _reading: Reading
     _part: Part
     _channel: Channel
-    backend: backends.Backend
     _stack: ExitStack
     _reader: Reader | None = None
     samples: list[Sample] = field(default_factory=list)
+
+    backend: backends.Backend = field(init=False)  # while `run` runs
+
+    def run(self, task: Callable[[], T], step: Step[Any]) -> T:
+        """Run `task` on the pass's device; `step` runs the same loops, for a trial."""
+
+        def on(backend: backends.Backend) -> T:
+            self.backend = backend
+            with backend.session():
+                return task()
+
+        raster, window = self._reading.sources[self._part.image].raster, self._part.window
+        if not raster.sequential:  # edges are often empty
+            window = window.moved(window.shape[0] // 2, window.shape[1] // 2)
+        cell = next(window.cells(*raster.cell)) & raster.window
+        trial = replace(self._reading.trial, threads=self._channel.threads)
+        return trial.run(on, step, self._decode_apart, cell)
 
     def of(self, window: Window) -> Iterator[tuple[Window, Load]]:
         """The window's pieces of cells, row by row, each with a way to load it."""
@@ -82,7 +96,7 @@ class Cells:
                 decoded.append(self._decode(piece))
             block = backends.moved(decoded[0], self.backend)
 
-        result = projected(self.backend, block, projection)
+        result = backends.brought(block, self.backend, projection)
         if cache is not None and self._reading.keeps and piece == cell:
             # Levels are all that later passes need, and are smaller. Device memory is not kept.
             if projection and projection.dtype.kind != "f" and self.backend.name == "cpu":
@@ -90,6 +104,13 @@ class Cells:
             elif decoded:
                 cache.offer(key, Kept(decoded[0], None))
         return result
+
+    def _decode_apart(self, window: Window) -> Block:
+        """With a reader of its own, so that the task's still starts from the top."""
+        image = self._part.image
+        selection = self._reading.selections[image]._replace(shown=())
+        with self._reading.sources[image].open(selection) as read:
+            return read(window)
 
     def _decode(self, window: Window) -> Block:
         image, step = self._part.image, self._reading.sample_step

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from gpuhist.backends import on_current_gpu
 from gpuhist.blocks import Window
 from gpuhist.engine.plan import memory_budget, tasks_at_once
 from gpuhist.engine.threads import cores
@@ -100,7 +101,8 @@ class LocalRunner:
 
         from gpuhist.engine.graph import summing_graph
 
-        graph = summing_graph(lambda part: work(part, channel), [(part,) for part in parts])
+        task = on_current_gpu(lambda part: work(part, channel))
+        graph = summing_graph(task, [(part,) for part in parts])
         with ThreadPoolExecutor(self.workers, thread_name_prefix="gpuhist") as pool:
             try:
                 return dask.threaded.get(graph.tasks, graph.root, pool=pool)

@@ -14,6 +14,7 @@ from gpuhist.engine.reading import Reading, Sample
 from gpuhist.engine.runners import Channel, LocalRunner, Part, Progress, local_threads, runner_for
 from gpuhist.engine.scan import Scan
 from gpuhist.engine.steps import Share, Step, T
+from gpuhist.engine.trial import Trial
 from gpuhist.errors import InputError, StorageError
 from gpuhist.io.source import Source
 from gpuhist.io.validity import Selection
@@ -47,8 +48,12 @@ class _Outcome(Generic[T]):
 def _run_step(reading: Reading, step: Step[T], part: Part, channel: Channel) -> _Outcome[T]:
     try:
         with reading.task(part, channel) as cells:
-            loads = (load for _, load in cells.of(part.window))
-            value = step(Share(cells.backend, loads, part.window.size))
+
+            def task() -> T:
+                loads = (load for _, load in cells.of(part.window))
+                return step(Share(cells.backend, loads, part.window.size))
+
+            value = cells.run(task, step)
     except (InputError, StorageError) as error:
         if len(reading.sources) == 1:
             raise
@@ -148,9 +153,10 @@ class StoredScan(Scan):
         return plan.task_shape(raster, workers, tile, rim, largest)
 
     def reading(self, keeps: bool) -> Reading:
-        work = self.pixels * self.bands * (self.bands > 1) // self.runner.workers
+        workers = self.runner.workers
+        trial = Trial(self._device, self.pixels // workers, workers)
         step = None if self._sampled else self._step
-        return Reading(self.sources, self._selections, self._device, work, step, self._cache, keeps)
+        return Reading(self.sources, self._selections, trial, step, self._cache, keeps)
 
     def absorb(self, samples: Sequence[Sample], devices: frozenset[str]) -> None:
         self._devices |= devices

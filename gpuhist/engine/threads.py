@@ -3,11 +3,13 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import TypeVar
 
 import numba
+
+from gpuhist.backends import on_current_gpu
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -32,5 +34,11 @@ def in_parallel(
     # A thread of the pool must not wait for the pool.
     nested = threading.current_thread().name.startswith(_NAME)
     threads = 1 if nested else min(threads, len(items))
-    others = [_pool(os.getpid()).submit(work, items[i::threads]) for i in range(1, threads)]
-    return [work(items[::threads]), *(future.result() for future in others)]
+    if threads == 1:
+        return [work(items)]
+    elsewhere = on_current_gpu(work)
+    others = [_pool(os.getpid()).submit(elsewhere, items[i::threads]) for i in range(1, threads)]
+    try:
+        return [work(items[::threads]), *(future.result() for future in others)]
+    finally:
+        wait(others)  # after a failure, none may go on writing to what the caller holds

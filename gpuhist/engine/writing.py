@@ -6,11 +6,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from gpuhist.backends import Backend
 from gpuhist.blocks import Array, Block, HostArray, Window
 from gpuhist.engine.labeller import Labeller
 from gpuhist.engine.reading import Cells, Reading, Sample
 from gpuhist.engine.runners import Channel, Part
-from gpuhist.engine.steps import Load
+from gpuhist.engine.steps import Load, Share
 from gpuhist.engine.stored import StoredScan
 from gpuhist.io.sink import Encoder, Sink
 from gpuhist.rules import Projection
@@ -54,18 +55,34 @@ class _Writing:
     preview_step: int
 
     def __call__(self, part: Part, channel: Channel) -> None:
-        step, thinned = self.preview_step, []
-        with self.reading.task(part, channel) as cells, self.encoder.open(channel.send) as write:
-            backend = cells.backend
-            counts = backend.xp.zeros((1, 256), np.int64)
-            for stripe, planes in self._stripes(cells, part.window):
-                backend.count_levels(Block(planes[0][..., None]), counts)
-                planes = [backend.download(plane) for plane in planes]
+        step, rest, counts = self.preview_step, part.window, np.zeros(256, np.int64)
+        thinned: list[HostArray] = []
+        devices: set[str] = set()
+
+        def write_rest() -> None:
+            """If a GPU fails, the CPU goes on from the last stripe that was written."""
+            nonlocal rest
+            for stripe, planes in self._stripes(cells, rest):
+                planes, counted = _fetched(cells.backend, planes)
                 thinned.append(planes[0][stripe.every(step)].copy())
                 write(stripe, planes)
-            counted = backend.download(counts[0])
-        devices = frozenset([backend.name])
-        channel.send(Written(part.window, counted, np.vstack(thinned), cells.samples, devices))
+                counts[:] += counted
+                devices.add(cells.backend.name)
+                rest = rest._replace(top=stripe.bottom)
+
+        with self.reading.task(part, channel) as cells, self.encoder.open(channel.send) as write:
+            cells.run(write_rest, self._maps_of_cells)
+        labels = np.vstack(thinned)
+        channel.send(Written(part.window, counts, labels, cells.samples, frozenset(devices)))
+
+    def _maps_of_cells(self, share: Share) -> list[tuple[list[HostArray], HostArray]]:
+        """The loops of `_stripes`, with each cell as an image of its own."""
+        backend, found = share.backend, []
+        for load in share.cells:
+            plane = self._render(backend, load)[0]
+            plane = self._smoothed(backend, plane, slice(0, len(plane)))
+            found.append(_fetched(backend, [plane]))
+        return found
 
     def _stripes(self, cells: Cells, window: Window) -> Iterator[tuple[Window, list[Array]]]:
         """Finished stripes, from a rolling band of rows that reaches into the rim."""
@@ -80,29 +97,43 @@ class _Writing:
         for top in range(window.top, window.bottom, self.tile):
             stripe = window._replace(top=top, bottom=min(top + self.tile, window.bottom))
             needed = stripe.grown(reach) & around
-            band[:, : held.bottom - needed.top] = band[:, needed.top - held.top : held.shape[0]]
+            kept = band[:, needed.top - held.top : held.shape[0]]
+            band[:, : kept.shape[1]] = kept.copy()  # on a GPU, an overlapping copy is undefined
             held = held._replace(top=needed.top)
             while held.bottom < needed.bottom:
                 piece, load = next(pieces)
-                for plane, values in zip(band, self._render(cells, load), strict=True):
+                for plane, values in zip(band, self._render(cells.backend, load), strict=True):
                     plane[piece.within(held)] = values
                 if piece.right == around.right:
                     held = held._replace(bottom=piece.bottom)
             rows, columns = stripe.within(held)
-            finished = band[:, rows]
-            if isinstance(self.content, Labeller) and reach:
-                finished = xp.empty(finished.shape, np.uint8)
-                voters, side = band[0, : needed.shape[0]], self.content.window
-                cells.backend.smooth(voters, side, self.content.majority, rows.start, finished[0])
+            first, *others = band[:, : needed.shape[0]]
+            finished = [self._smoothed(cells.backend, first, rows), *(p[rows] for p in others)]
             yield stripe, [plane[:, columns].copy() for plane in finished]
         next(pieces, None)  # reports the last cell's progress
 
-    def _render(self, cells: Cells, load: Load) -> Sequence[Array]:
+    def _render(self, backend: Backend, load: Load) -> Sequence[Array]:
         if isinstance(self.content, Labeller):
-            return [self.content.labels(cells.backend, load)]
+            return [self.content.labels(backend, load)]
         levels, valid = load(self.content.projection)
         plane = levels[..., 0] if valid is None else levels[..., 0] * valid
-        return [plane, 1 if valid is None else valid][: 1 + self.content.masked]
+        return [plane, 1 if valid is None else valid] if self.content.masked else [plane]
+
+    def _smoothed(self, backend: Backend, plane: Array, rows: slice) -> Array:
+        """Some rows of a plane, whose other rows only vote."""
+        content = self.content
+        if isinstance(content, LevelMap) or content.window == 1:
+            return plane[rows]
+        out = backend.xp.empty(plane[rows].shape, np.uint8)
+        backend.smooth(plane, content.window, content.majority, rows.start, out, classes=content.k)
+        return out
+
+
+def _fetched(backend: Backend, planes: list[Array]) -> tuple[list[HostArray], HostArray]:
+    """Planes on the host, and the first's pixels of each value."""
+    counts = backend.xp.zeros((1, 256), np.int64)
+    backend.count_levels(Block(backend.xp.ascontiguousarray(planes[0])[..., None]), counts)
+    return [backend.download(plane) for plane in planes], backend.download(counts[0])
 
 
 def write_map(

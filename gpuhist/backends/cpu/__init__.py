@@ -35,6 +35,10 @@ def session(resident: HostArray | None = None) -> AbstractContextManager[None]:
     return nullcontext()
 
 
+def synchronize() -> None:
+    pass
+
+
 def upload(array: HostArray) -> HostArray:
     return array
 

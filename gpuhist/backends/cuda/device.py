@@ -1,4 +1,4 @@
-"""The GPU itself: its streams, its transfers, and compiling and launching kernels on it."""
+"""The GPU itself: its streams, and compiling and launching kernels on it."""
 
 import threading
 from collections import defaultdict
@@ -9,10 +9,11 @@ from importlib import resources
 from typing import Any
 
 import cupy
-import cupyx
 import numpy as np
 
-from gpuhist.blocks import Array, Block, HostArray
+from gpuhist.backends.cuda.transfers import download as download
+from gpuhist.backends.cuda.transfers import upload as upload
+from gpuhist.blocks import Array, Block
 from gpuhist.errors import DeviceError
 
 THREADS = 256
@@ -23,48 +24,76 @@ _thread = threading.local()
 # CuPy pools memory by stream, so streams are handed on and not made anew with each thread.
 _idle_streams: dict[int, list[Any]] = defaultdict(list)
 _stream_lock = threading.Lock()
+# Threads that race to a process's first compile make NVRTC fail. Those that race to a kernel's
+# first launch each get a copy of it, and may set the attributes of another's.
+_compile_lock = threading.Lock()
+_usable: set[int] = set()
+_launched: set[Any] = set()
+
+
+def why_unusable() -> str | None:
+    """What keeps the current GPU from compiling and running kernels, or None if nothing does."""
+    try:
+        if (device := cupy.cuda.Device().id) not in _usable:
+            with _compile_lock:
+                if device not in _usable:
+                    # CuPy's cache on disk would spare any other call the compiler.
+                    cupy.cuda.compiler.compile_using_nvrtc("__global__ void nothing() {}")
+                    cupy.arange(2).get()
+                    _usable.add(device)
+    except Exception as error:  # CuPy's errors, and its loader's, share no base
+        cause = " ".join(str(error).split())
+        return (
+            f"a test kernel does not compile or run ({cause}); reinstall the `cuda13` extra, or "
+            "take `cuda12` for an older driver or a card below compute capability 7.5"
+        )
+    return None
 
 
 @contextmanager
 def session(resident: Array | None = None) -> Iterator[None]:
-    """Work on an array stays on the caller's stream. Other work gets a stream to itself, so one
-    thread's copies overlap another's kernels and a third's decoding."""
-    if resident is not None:
-        with resident.device:
-            yield
-        return
-    if getattr(_thread, "has_stream", False):
+    """Work on an array stays on its device and on the caller's stream. Other work gets a stream
+    to itself, so one thread's copies overlap another's kernels and a third's decoding."""
+    try:
+        with _own_stream() if resident is None else resident.device:
+            reason = why_unusable()  # comes before any other compile, even one of CuPy's own
+            try:
+                yield
+            except RuntimeError as error:
+                if reason is None or isinstance(error, DeviceError):
+                    raise
+                raise DeviceError(f"cannot run on cuda: {reason}") from error
+    except cupy.cuda.memory.OutOfMemoryError as error:
+        raise DeviceError(f"the GPU's memory is full ({error}); use the device cpu") from error
+    except Exception as error:
+        if not type(error).__module__.startswith("cupy"):
+            raise
+        raise DeviceError(
+            f"CUDA failed ({error}); run `gpuhist doctor`, or use the device cpu"
+        ) from error
+
+
+@contextmanager
+def _own_stream() -> Iterator[None]:
+    device, outer = cupy.cuda.Device().id, getattr(_thread, "has_stream_on", None)
+    if outer == device:
         yield
         return
     with _stream_lock:
-        idle = _idle_streams[cupy.cuda.Device().id]
+        idle = _idle_streams[device]
         stream = idle.pop() if idle else cupy.cuda.Stream(non_blocking=True)
-    _thread.has_stream = True
+    _thread.has_stream_on = device
     try:
         with stream:
             yield
-    except cupy.cuda.memory.OutOfMemoryError as error:
-        raise DeviceError(f"the GPU's memory is full ({error}); use the device cpu") from None
     finally:
-        _thread.has_stream = False
+        _thread.has_stream_on = outer
         stream.synchronize()
         idle.append(stream)
 
 
-def upload(array: Array) -> Array:
-    """CuPy copies host arrays through its pool of pinned buffers, without waiting."""
-    return cupy.asarray(array, order="C")
-
-
-def download(array: Array, out: HostArray | None = None) -> HostArray:
-    """Synchronises."""
-    pinned: HostArray = np.empty(array.shape, array.dtype)
-    if array.size:
-        pinned = array.get(out=cupyx.empty_pinned(array.shape, array.dtype))
-    if out is None:
-        return pinned
-    out[...] = pinned
-    return out
+def synchronize() -> None:
+    cupy.cuda.get_current_stream().synchronize()
 
 
 @cache
@@ -135,6 +164,16 @@ class Kernel:
         for argument in arguments:
             if isinstance(argument, cupy.ndarray) and not argument.flags.c_contiguous:
                 raise TypeError(f"a kernel was given a strided array of shape {argument.shape}")
+        if self._kernel in _launched:
+            self._launch(grid, arguments, shared_bytes)
+            return
+        with _compile_lock:
+            self._launch(grid, arguments, shared_bytes)
+            _launched.add(self._kernel)
+
+    def _launch(
+        self, grid: int | tuple[int, int], arguments: tuple[Any, ...], shared_bytes: int
+    ) -> None:
         if shared_bytes:
             self._kernel.max_dynamic_shared_size_bytes = attribute("MaxSharedMemoryPerBlockOptin")
         blocks = grid if isinstance(grid, tuple) else (grid,)
