@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.ndimage import uniform_filter
 
 from gpuhist.backends import cpu
 from gpuhist.blocks import Block
@@ -69,6 +70,19 @@ def test_count_bins_clamps(device, dtype, size, case):
     assert_array_equal(device.get(counts), np.bincount(places.astype(int), minlength=size))
 
 
+@pytest.mark.parametrize(
+    "bins", [Bins.between(-1.0, 1.0, 65536), Bins(-7, 1, 300), Bins(1e9, 0.1, 99)]
+)
+def test_count_bins_at_their_edges(device, bins):
+    edges = bins.low + (np.arange(-2, bins.size + 2) + 0.5) * bins.width
+    beside = [np.nextafter(edges, -np.inf), np.nextafter(edges, np.inf), edges - bins.width / 1e5]
+    values = np.concatenate([edges, *beside, [-1e300, 1e300]])
+    counts = device.put(np.zeros(bins.size, np.int64))
+    device.backend.count_bins(Block(device.put(values.reshape(1, -1, 1))), bins, counts)
+    places = np.floor((values - bins.low) / bins.width + 0.5).clip(0, bins.size - 1)
+    assert_array_equal(device.get(counts), np.bincount(places.astype(int)))
+
+
 @pytest.mark.parametrize(("masked", "expected_pixels"), [(False, 100), (True, 100), (True, 10**9)])
 @given(case=cases)
 def test_count_colors(device, masked, expected_pixels, case):
@@ -92,6 +106,13 @@ def test_survey(device, dtype, bands, case):
     assert counts.sum() == len(values)
     assert_array_equal(from_keys(~inverted), values[ends - counts.astype(int)])
     assert_array_equal(from_keys(greatest), values[ends - 1])
+
+
+def test_survey_of_both_zeros(device):
+    table = device.put(np.zeros((1 << BUCKET_BITS, 3), np.uint64))
+    block = Block(device.put(np.float32([[[-0.0], [0.0]]])), device.put(np.ones((1, 2), bool)))
+    device.backend.survey(block, 0, Probe(0).keys(), table)
+    assert device.get(table)[:, 0].max() == 2
 
 
 KINDS = [
@@ -123,7 +144,36 @@ def test_moments_and_range(device, dtype, bands, masked, case):
     assert device.backend.square_range(block, center.tolist()) == ends
 
 
-@pytest.mark.parametrize(("dtype", "bands"), [("uint8", 3), ("uint16", 3), ("float32", 5)])
+@pytest.mark.parametrize(
+    ("dtype", "bands", "products"),
+    [("int16", 70, True), ("float32", 300, False), ("uint8", 1030, True)],
+)
+def test_moments_of_many_bands(device, dtype, bands, products):
+    pixels, valid, block = make(device, ((3, 17), 1, 0), dtype, bands, True)
+    origin = np.arange(bands) * (dtype == "float32") * 1.0
+    values = pixels[valid] - origin
+    count, sums, crossed = device.backend.moments(block, origin, products)
+    assert count == valid.sum()
+    assert_allclose(sums, values.sum(axis=0), rtol=0, atol=1e-6)
+    assert_array_equal(crossed, values.T @ values * products)
+
+
+@pytest.mark.parametrize(
+    "center", [(5e-3, -3e-3, 0.0, 1e-12), (3e-4, 1e-6, 5e-4, 0.0), (1e22, 0.0, 0.0, 0.0)]
+)
+def test_square_range_among_near_ties(device, center):
+    """One colour, in every sign and order: float32 cannot tell their distances apart."""
+    chance = np.random.default_rng(0)
+    colors = np.tile(np.int16([30_000, 29_999, 20_000, 1]), (9000, 1))
+    pixels = chance.permuted(colors, axis=1) * chance.choice(np.int16([-1, 1]), colors.shape)
+    squares = sum((pixels[:, band] - center[band]) ** 2 for band in range(4))
+    block = Block(device.put(pixels[None]), device.put(np.ones((1, 9000), bool)))
+    assert device.backend.square_range(block, center) == (squares.min(), squares.max())
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bands"), [("uint8", 3), ("uint16", 3), ("int16", 10), ("float32", 5)]
+)
 @pytest.mark.parametrize("kind", ["affine", "norm", "ratio"])
 @given(case=cases)
 def test_project(device, kind, dtype, bands, case):
@@ -165,6 +215,36 @@ def test_every_color_gets_its_exact_luma_and_distance(device):
         )
         expected = np.floor((np.sqrt(squares) - low) / span * 255 + 0.5).clip(0, 255)
         assert_array_equal(device.get(found)[..., 0], expected)
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "int16"])
+def test_16_bit_levels_are_exact(device, dtype):
+    """Neither integer sums nor float32 estimates may change one, in a wide range or a narrow."""
+    pixels = noise((400, 1000, 3), dtype, 0)
+    pixels[200:] = pixels[200:] % 700 + 30_000
+    pixels[0, :2] = np.array([[np.iinfo(dtype).min], [np.iinfo(dtype).max]])
+    values = pixels.astype(float)
+
+    def check(projection, exact):
+        if rounding := projection.rounding:
+            places = (exact - rounding.lows) / rounding.span * rounding.steps + 0.5
+            exact = np.floor(places).clip(*rounding.limits)
+        assert_array_equal(
+            device.get(device.backend.project(device.put(pixels), projection)), exact
+        )
+
+    for weights in [(299.0, 587.0, 114.0), (1.0, 1.0, 1.0), (16383.0, 0.0, 1.0)]:
+        mean = Rounding((0.0,), sum(weights), 1.0, dtype)
+        check(Projection("affine", (weights,), mean), (values @ weights)[..., None])
+    for low, span in [(0.0, 65535.0), (30_000.0, 510.0), (30_000.1, 699.3)]:
+        check(Projection("affine", as_matrix(np.eye(3)), Rounding((low,) * 3, span)), values)
+    center = (30_350.123456, 30_001.0, 30_600.5)
+    distances = np.sqrt(sum((values[..., [band]] - center[band]) ** 2 for band in range(3)))
+    for low, span in [(0.7, 90_000.0), (3.0, 900.0), (400.0, 0.9)]:
+        check(Projection("norm", (center,), Rounding((low,), span)), distances)
+    above, below = (values @ np.array([[-1.0, 2, -1], [1, 1, 1]]).T).transpose(2, 0, 1)[..., None]
+    ratios = np.divide(above, below, out=np.zeros_like(above), where=below != 0)
+    check(Projection("ratio", ((-1.0, 2.0, -1.0), (1.0, 1.0, 1.0))), ratios)
 
 
 def labelled(device, block, rule, window, majority, offset=0, top=0):
@@ -243,6 +323,25 @@ def test_smooth(device, window, majority, case, k, lowest):
         askew(device, labels, offset), window, majority, top, out, classes=lowest + k
     )
     assert_array_equal(device.get(out), reference.smooth(labels, window, majority)[top:bottom])
+
+
+@pytest.mark.parametrize("majority", [False, True])
+@pytest.mark.parametrize(("window", "side"), [(15, 80), (17, 80), (255, 270)])
+def test_smooth_with_full_counts_and_scattered_classes(device, window, side, majority):
+    """The widest windows that 8 and 16 bits can count, with high labels only here and there."""
+    labels = np.full((side, side), 3, np.uint8)
+    labels[:, -12:] = noise((side, 12), "uint8", 0) % 3
+    labels[-13:, :40], labels[-40:-30, :9], labels[0, 0] = 255, 9, 8
+    classes = np.unique(labels[labels > 0])
+    boxes = [uniform_filter(1.0 * (labels == c), window, mode="constant") for c in classes]
+    votes = np.rint(np.array(boxes) * window**2)
+    if majority:
+        places = (votes + 0.5 * (classes[:, None, None] == labels)).argmax(axis=0)
+    else:
+        places = (2 * votes.cumsum(axis=0) >= votes.sum(axis=0)).argmax(axis=0)
+    out = device.put(np.zeros_like(labels))
+    device.backend.smooth(device.put(labels), window, majority, 0, out)
+    assert_array_equal(device.get(out), classes[places] * (labels > 0))
 
 
 @given(size=st.integers(1, 9000), k=st.sampled_from([1, 5, 255]), seed=st.integers(0, 2**31))

@@ -41,15 +41,22 @@ def launch_everything():
                 Projection("affine", (ones,) * outputs, Rounding((0.0,) * outputs, 1.0)),
             )
         if dtype[0] != "f":
+            mean = Rounding((0.0,), bands, 1.0, dtype)
+            cuda.project(block.pixels, Projection("affine", (ones,), mean))
             cuda.count_levels(band, xp.zeros((1, 256**band.pixels.itemsize), np.int64))
-        for window, k in [(1, 5), (3, 5), (3, 9), (5, 5)]:
+        for window, k in [(1, 5), (3, 5), (3, 9), (5, 5), (21, 9)]:
             cuda.label(band, Cuts(xp.zeros((1, k - 1))), window, False, 0, out)
     rgb, centers = Block(xp.zeros((4, 16, 3), np.uint8)), xp.zeros((2, 3), np.int32)
     cuda.color_counter(64).add(rgb)
     for rule in (Nearest("lab", centers), Nearest("rgb", centers), Lookup(xp.zeros(1, np.uint8))):
-        for window in (1, 3, 5):
+        for window in (1, 3, 5, 255):
             cuda.label(rgb, rule, window, True, 0, out)
     cuda.smooth(out, 3, False, 0, out.copy())
+    cuda.smooth(out, 3, False, 0, out.copy(), classes=5)
+    cuda.moments(Block(xp.zeros((4, 16, 1030), np.float32)), np.zeros(1030), True)
+    many, point = xp.zeros((4, 16, 16), np.uint16), (0.5,) * 16
+    cuda.square_range(Block(many), point)
+    cuda.project(many, Projection("affine", (point,) * 3, Rounding((0.0,) * 3, 1.0)))
     cuda.lloyd(xp.zeros((1, 256), np.int64), 0, xp.zeros((1, 2)), False, xp.zeros((1, 3)))
     cuda.assign(xp.zeros((3, 4), np.int16), xp.zeros(4, np.int64), np.zeros((2, 3), np.int32))
 
@@ -104,12 +111,11 @@ def test_no_local_memory_and_wide_loads(kernel, architecture):
     assert mine, "no launcher asks for this kernel"
     for file, defines in mine:
         ptx, log = compiled(file, defines, architecture)
-        assert " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in log, (
-            defines,
-            log,
-        )
+        local_bytes = int(re.search(r"(\d+) bytes stack frame", log)[1])
+        # The running counts of wide windows fill a thread's registers, and may spill a few.
+        assert local_bytes <= (128 if "-DWINDOW=255" in defines else 0), (defines, log)
         assert "fma.rn.f64" not in ptx, defines
-        streams = kernel not in ("lloyd", "assign", "smooth") and "-DOUT=f64" not in defines
+        streams = kernel not in ("lloyd", "assign") and "-DOUT=f64" not in defines
         if streams and {"-DPIXEL=u8", "-DPIXEL=i16"} & set(defines):
             assert re.search(r"ld\.global(\.nc)?\.(v4\.[ub]32|v2\.[ub]64)", ptx), defines
 

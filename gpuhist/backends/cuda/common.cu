@@ -54,12 +54,17 @@ INLINE Run<T, N> load(const T* __restrict__ from) {
         for (int i = 0; i < run.QUADS; i++) run.quads[i] = ((const uint4*)from)[i];
         return run;
     }
-    // Aligned words, shifted into place. Each holds at least one byte of the run.
-    const u32* words = (const u32*)((const u8*)from - skew % 4);
-    u32 low = words[0];
+    // Aligned words, shifted into place. The run's two ends lie in words that reach outside it, and
+    // perhaps outside the array, so they are read value by value. Together they fill one word.
+    const int outside = skew % 4 / sizeof(T);
+    const T* aligned = from - outside;
+    Run<T, 16 / sizeof(T)> ends;
+#pragma unroll
+    for (int i = 0; i < 4 / (int)sizeof(T); i++) ends.at[i] = aligned[i < outside ? N + i : i];
+    u32 low = ends.words[0];
 #pragma unroll
     for (int i = 0; i < 4 * run.QUADS; i++) {
-        const u32 high = i + 1 < 4 * run.QUADS || skew % 4 ? words[i + 1] : 0;
+        const u32 high = i + 1 < 4 * run.QUADS ? ((const u32*)aligned)[i + 1] : ends.words[0];
         run.words[i] = __funnelshift_r(low, high, 8 * (skew % 4));
         low = high;
     }

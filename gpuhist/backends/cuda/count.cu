@@ -49,6 +49,14 @@ KERNEL count_bytes(const Pixel* values, const u8* valid, i64 size, i64 blocks, i
 #endif
 
 #if KERNEL_COUNT_SLICES
+// A division in float64 costs a dozen products, so it is made only at the very edge of a bin, or
+// outside the bins. Adding 2^36 leaves the place in the low bits, in units of 2^-16.
+INLINE u32 bin_of(f64 offset, f64 width, f64 inverse_width, i64 bins) {
+    const u64 place = (u64)__double_as_longlong(offset * inverse_width + (0x1p36 + 0.5)) - __double_as_longlong(0x1p36);
+    if (place >> 16 < (u64)bins && (u16)place != 0) return place >> 16;
+    return fmin(fmax(offset / width + 0.5, 0.0), (f64)(bins - 1));
+}
+
 // More bins than shared memory holds: each block counts one slice of them. Blocks that run
 // side by side read the same pixels, so all but one find them in the second-level cache.
 KERNEL count_slices(const Pixel* values, const u8* valid, i64 size, i64 blocks, i64 bins, i64 slice,
@@ -59,6 +67,7 @@ KERNEL count_slices(const Pixel* values, const u8* valid, i64 size, i64 blocks, 
 
     const i64 slices = (bins + slice - 1) / slice, block = blockIdx.x / slices, image = block / blocks;
     const u32 first = blockIdx.x % slices * slice;
+    const f64 inverse_width = 1 / width;
     RunMerger merger([&](u32 bin, u32 count) {
         if (bin - first < (u32)slice) atomicAdd(counters + (bin - first), count);
     });
@@ -67,8 +76,7 @@ KERNEL count_slices(const Pixel* values, const u8* valid, i64 size, i64 blocks, 
         if constexpr (BY_LEVEL) {
             merger.add(level_of(*value));
         } else {
-            const f64 place = (widen(*value) - low) / width + 0.5;
-            merger.add((u32)fmin(fmax(place, 0.0), (f64)(bins - 1)));
+            merger.add(bin_of(widen(*value) - low, width, inverse_width, bins));
         }
     });
     merger.finish();
@@ -91,6 +99,9 @@ KERNEL count_colors(const Pixel* values, const u8* valid, i64 size, u32* table) 
 #endif
 
 #if KERNEL_SURVEY
+constexpr u32 SLOTS = 2048, FREE = 0xffffffffu;
+
+// An atomic of 64 bits in shared memory is a loop of attempts, and few values are a new extreme.
 INLINE void raise_to(u64* greatest, u64 value) {
     if (value > *(volatile u64*)greatest) atomicMax(greatest, value);
 }
@@ -101,9 +112,16 @@ INLINE void add_to(u64* bucket, u64 count, u64 inverted_least, u64 greatest) {
     raise_to(bucket + 2, greatest);
 }
 
+// Whether the slot is this bucket's, which it becomes if it is free.
+INLINE bool claim(u32* slot, u32 bucket) {
+    u32 owner = *(volatile u32*)slot;
+    if (owner == FREE) owner = atomicCAS(slot, FREE, bucket);
+    return owner == FREE || owner == bucket;
+}
+
 // Images fill few buckets, so the first bucket to claim a slot in shared memory is kept there.
+// Each sign has half of the slots, or values around zero would contend for them.
 KERNEL survey(const Pixel* values, const u8* valid, i64 size, u64 first, u64 last, u64 shift, u64* table) {
-    constexpr u32 SLOTS = 1024, FREE = 0xffffffffu;
     __shared__ u32 owners[SLOTS], counts[SLOTS];
     __shared__ u64 inverted_least[SLOTS], greatest[SLOTS];
     for (u32 i = threadIdx.x; i < SLOTS; i += THREADS) {
@@ -112,15 +130,14 @@ KERNEL survey(const Pixel* values, const u8* valid, i64 size, u64 first, u64 las
     __syncthreads();
 
     Pixels{values, valid}.each_valid(size, among(blockIdx.x, gridDim.x), [&](const Pixel* bands) {
-        const u64 bits = __double_as_longlong(widen(bands[BAND]) + 0.0);
-        const u64 key = bits >> 63 ? ~bits : bits | 1ull << 63;
+        const u64 bits = __double_as_longlong(widen(bands[BAND])), sign = 1ull << 63;
+        const u64 key = bits > sign ? ~bits : bits | sign;  // -0 gets the key of 0
         if (key < first || key > last) return;
-        const u32 bucket = (key - first) >> shift, slot = bucket % SLOTS;
-        const u32 owner = atomicCAS(owners + slot, FREE, bucket);
-        if (owner != FREE && owner != bucket) return add_to(table + 3 * bucket, 1, ~key, key);
+        const u32 bucket = (key - first) >> shift, slot = bucket % (SLOTS / 2) + (key & sign ? SLOTS / 2 : 0);
+        if (!claim(owners + slot, bucket)) return add_to(table + 3 * bucket, 1, ~key, key);
         atomicAdd(counts + slot, 1u);
-        atomicMax(inverted_least + slot, ~key);
-        atomicMax(greatest + slot, key);
+        raise_to(inverted_least + slot, ~key);
+        raise_to(greatest + slot, key);
     });
     __syncthreads();
 

@@ -9,6 +9,7 @@ from gpuhist.colors import COLORS
 from gpuhist.rules import Bins
 
 _SLICE_THREADS = 1024  # a slice fills a multiprocessor's shared memory, so its block is alone
+_SURVEY_THREADS = 512  # its 48 KiB of slots leave room for few blocks
 
 
 def _one_band(block: Block) -> Block:
@@ -47,8 +48,9 @@ def survey(block: Block, band: int, keys: tuple[int, int, int], table: Array) ->
             Block(cupy.ascontiguousarray(block.pixels[..., band : band + 1]), block.valid),
             0,
         )
-    kernel = Kernel("count", "survey", block, BAND=band)
-    kernel(blocks_for(size, least_runs=4), *block, size, *map(np.uint64, keys), table)
+    kernel = Kernel("count", "survey", block, _SURVEY_THREADS, BAND=band)
+    blocks = blocks_for(size, threads=_SURVEY_THREADS, least_runs=4)
+    kernel(blocks, *block, size, *map(np.uint64, keys), table)
 
 
 class _ColorCounter:

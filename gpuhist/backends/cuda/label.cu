@@ -1,4 +1,4 @@
-// Labelling, alone or fused with 3 x 3 smoothing; and smoothing in larger windows.
+// Labelling, alone or fused with 3 x 3 smoothing.
 //
 // A rule is `k` and up to three tables. Cuts: each image's thresholds. Nearest: the centres and
 // the two tables of CIELAB. Lookup: the table of colours. Given: none, for pixels that are labels.
@@ -205,42 +205,6 @@ KERNEL label_3x3(const Pixel* values, const u8* valid, const void* table, const 
             for (int j = 0; j < columns; j++) out[at + j] = labels >> 8 * j;
         }
         above = row, row = below;
-    }
-}
-#endif
-
-#if KERNEL_SMOOTH
-// Any window. Each sweep of it counts one class and finds the next that occurs, in rising order.
-KERNEL smooth(const u8* __restrict__ labels, i64 images, i64 height, i64 width, i64 top, i64 rows, i64 reach, u8* out) {
-    const Stride stride = among(blockIdx.x, gridDim.x);
-    for (i64 i = stride.first; i < images * rows * width; i += stride.step) {
-        const i64 x = i % width, y = top + i / width % rows;
-        const u8* image = labels + i / (width * rows) * height * width;
-        const i64 first_x = max(x - reach, 0ll), first_y = max(y - reach, 0ll);
-        const int across = min(x + reach + 1, width) - first_x, down = min(y + reach + 1, height) - first_y;
-        const int own = image[y * width + x];
-        int winner = 0, most = 0, seen = 0, voters = across * down;
-        for (int label = 0; own && label < 256;) {
-            int votes = 0, next = 256;
-            for (int row = 0; row < down; row++) {
-                const u8* line = image + (first_y + row) * width + first_x;
-                for (int column = 0; column < across; column++) {
-                    const int other = line[column];
-                    votes += other == label;
-                    if (other > label) next = min(next, other);
-                }
-            }
-            if (label == 0) {
-                voters -= votes;
-            } else if (MAJORITY) {
-                if (votes > most || (votes == most && label == own)) winner = label, most = votes;
-            } else if (2 * (seen += votes) >= voters) {
-                winner = label;
-                break;
-            }
-            label = next;
-        }
-        out[i] = winner;
     }
 }
 #endif

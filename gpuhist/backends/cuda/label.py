@@ -1,18 +1,21 @@
-"""Launchers for label.cu."""
+"""Launchers for label.cu and smooth.cu."""
 
+import math
 from functools import cache
 from typing import NamedTuple
 
 import cupy
 import numpy as np
 
-from gpuhist.backends.cuda.device import Kernel, blocks_for
+from gpuhist.backends.cuda.device import RUN, THREADS, Kernel, blocks_for
 from gpuhist.blocks import Array, Block
 from gpuhist.colors import lab_tables
 from gpuhist.rules import Cuts, Lookup, Nearest, Rule
 
 _TILE_HEIGHT, _TILE_WIDTH = 32, 512
 _UNARY_CLASSES = 8
+_CLASSES_A_WALK = 8  # their running counts take up to 64 of a thread's registers
+_STRIP_DEPTH = 32
 
 
 class _Classifier(NamedTuple):
@@ -54,7 +57,7 @@ def label(block: Block, rule: Rule, window: int, majority: bool, top: int, out: 
     kernel = Kernel("label", "label", block, RULE=name, UNARY=False)
     kernel(images * blocks, *block, *tables, k, size, blocks, labels)
     if window > 1:
-        _smooth_any(labels, images, window, majority, top, out)
+        _smooth_any(labels, window, majority, top, out, classes=k, images=images)
 
 
 def smooth(
@@ -64,7 +67,7 @@ def smooth(
     if window == 3:
         _label_3x3(Block(labels[..., None]), _Classifier("given", k=classes), majority, top, out)
     else:
-        _smooth_any(labels, 1, window, majority, top, out)
+        _smooth_any(labels, window, majority, top, out, classes=classes, images=1)
 
 
 def _label_3x3(block: Block, classifier: _Classifier, majority: bool, top: int, out: Array) -> None:
@@ -85,8 +88,20 @@ def _label_3x3(block: Block, classifier: _Classifier, majority: bool, top: int, 
 
 
 def _smooth_any(
-    labels: Array, images: int, window: int, majority: bool, top: int, out: Array
+    labels: Array, window: int, majority: bool, top: int, out: Array, *, classes: int, images: int
 ) -> None:
     height, rows, width = len(labels) // images, len(out) // images, out.shape[1]
-    kernel = Kernel("label", "smooth", RULE="given", UNARY=False, MAJORITY=majority)
-    kernel(blocks_for(16 * out.size), labels, images, height, width, top, rows, window // 2, out)
+    depth = max(_STRIP_DEPTH, window)  # a strip starts by counting a whole window of rows
+    more_classes = classes > _CLASSES_A_WALK
+    carried = cupy.empty(out.shape, np.uint16) if more_classes else None
+    kernel = Kernel(
+        "smooth",
+        "smooth",
+        WINDOW=window,
+        MAJORITY=majority,
+        CLASSES=min(classes, _CLASSES_A_WALK),
+        MORE_CLASSES=more_classes,
+    )
+    strips = images * math.ceil(rows / depth) * math.ceil(width / RUN)
+    shape = images, height, width, top, rows, depth
+    kernel(math.ceil(strips / THREADS), labels, *shape, classes, carried, out)

@@ -2,23 +2,36 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import cupy
 import numpy as np
 
-from gpuhist.backends.cuda.device import Kernel, blocks_for, c_type, download, upload
+from gpuhist.backends.cuda.device import THREADS, Kernel, blocks_for, c_type, download, upload
 from gpuhist.blocks import Array, Block, HostArray
 from gpuhist.rules import Bounds, Projection, Rounding, has_levels
 
 _KINDS = {"affine": "affine", "norm": "norm_", "ratio": "ratio"}  # CUDA has a norm() of its own
-# Bounds an estimate's error, as a share of the largest number in it: it makes about a dozen
-# roundings of 2**-24 each.
-_FLOAT32_ERROR = 2.0**-20
+_WHOLE_WEIGHTS = 1 << 14  # up to this in all, a weighted sum of 16-bit values fits in 32 bits
+_WIDE_FROM = 65  # bands; `moments` makes a pass over the pixels for each pair of groups of four
 
 
-def _reach(center: Sequence[float]) -> float:
-    """A bound on the distance from an 8-bit pixel to `center`, and on both their lengths."""
-    return 256 * math.sqrt(len(center)) + math.hypot(*center)
+def _has_whole_weights(projection: Projection) -> bool:
+    weights = np.abs(projection.weights)
+    small = (weights.sum(axis=1) <= _WHOLE_WEIGHTS).all()
+    return bool(projection.kind != "norm" and small and (weights % 1 == 0).all())
+
+
+def _divisor(projection: Projection, dtype: np.dtype) -> int:
+    """The sum of the weights, if the levels are a weighted mean such as luma; otherwise 0."""
+    total = sum(projection.weights[0])
+    is_mean = (
+        projection.kind == "affine"
+        and projection.offset == 0
+        and projection.rounding == Rounding((0.0,), total, 1.0, dtype.name)
+        and min(projection.weights[0]) >= 0
+    )
+    return int(total) if is_mean and _has_whole_weights(projection) else 0
 
 
 def project(pixels: Array, projection: Projection, out: Array | None = None) -> Array:
@@ -26,10 +39,6 @@ def project(pixels: Array, projection: Projection, out: Array | None = None) -> 
     if out is None:
         out = cupy.empty((*pixels.shape[:2], outputs), projection.dtype)
     rounding = projection.rounding or Rounding((0.0,) * outputs, 1.0, dtype="float64")
-    first = projection.weights[0]
-    largest = _reach(first) if projection.kind == "norm" else 256 * sum(map(abs, first))
-    largest += abs(projection.offset) + abs(rounding.lows[0])
-    margin = _FLOAT32_ERROR * (largest * abs(rounding.steps) / rounding.span + 1)
     kernel = Kernel(
         "project",
         "project",
@@ -38,10 +47,13 @@ def project(pixels: Array, projection: Projection, out: Array | None = None) -> 
         OUT=c_type(out.dtype),
         OUTPUTS=outputs,
         ROUNDED=projection.rounding is not None,
+        WHOLE=_has_whole_weights(projection),
+        DIVISOR=_divisor(projection, pixels.dtype),
     )
     bounds = projection.bounds or Bounds()
     numbers = upload(np.concatenate([rounding.lows, *projection.weights, bounds], dtype=np.float64))
-    scalars = projection.offset, rounding.span, rounding.steps, *rounding.limits, margin
+    gain = rounding.steps / rounding.span
+    scalars = projection.offset, rounding.span, rounding.steps, gain, *rounding.limits
     kernel(blocks_for(size), pixels, size, numbers, *map(float, scalars), out)
     return out
 
@@ -49,9 +61,8 @@ def project(pixels: Array, projection: Projection, out: Array | None = None) -> 
 def square_range(block: Block, center: Sequence[float]) -> tuple[float, float]:
     size = block.pixels.size // len(center)
     ends = upload(np.array([~np.float64(np.inf).view(np.uint64), 0], np.uint64))
-    margin = 2 * _FLOAT32_ERROR * _reach(center) ** 2  # it compares two estimates
     kernel, point = Kernel("project", "square_range", block), upload(np.array(center, np.float64))
-    kernel(blocks_for(size, least_runs=4), *block, size, point, margin, ends)
+    kernel(blocks_for(size, least_runs=4), *block, size, point, ends)
     inverted_least, greatest = download(ends)
     return float((~inverted_least).view(np.float64)), float(greatest.view(np.float64))
 
@@ -59,14 +70,20 @@ def square_range(block: Block, center: Sequence[float]) -> tuple[float, float]:
 def moments(block: Block, origin: HostArray, products: bool) -> tuple[int, HostArray, HostArray]:
     dtype, bands = block.pixels.dtype, len(origin)
     total = np.int64 if has_levels(dtype) else np.float64
-    partial = np.int32 if dtype.itemsize == 1 else total
-    size, rows = block.pixels.size // bands, (-(-bands // 4)) ** (1 + products)
-    blocks = blocks_for(size, rows, least_runs=4)
-    partials = cupy.empty((blocks, 1 + bands + bands * bands * products), total)
-    kernel = Kernel(
-        "project", "moments", block, TOTAL=c_type(total), PARTIAL=c_type(partial), PRODUCTS=products
-    )
-    kernel((blocks, rows), *block, size, upload(origin.astype(np.float64)), partials)
+    size, entries = block.pixels.size // bands, 1 + bands + bands * bands * products
+    macros: dict[str, Any] = {"TOTAL": c_type(total), "PRODUCTS": products}
+    if bands >= _WIDE_FROM:
+        across = math.ceil(entries / THREADS)
+        shares = blocks_for(size * THREADS, across)  # each thread of a block reads the whole share
+        kernel, grid = Kernel("project", "wide_moments", block, **macros), (across, shares)
+    else:
+        groups = math.ceil(bands / 4) ** (1 + products)
+        shares = blocks_for(size, groups, least_runs=4)
+        partial = c_type(np.int32 if dtype.itemsize == 1 else total)
+        kernel = Kernel("project", "moments", block, PARTIAL=partial, **macros)
+        grid = shares, groups
+    partials = cupy.empty((shares, entries), total)
+    kernel(grid, *block, size, upload(origin.astype(np.float64)), partials)
     count, sums, crossed = np.split(download(partials.sum(axis=0)), [1, 1 + bands])
     return (
         int(count[0]),
