@@ -20,6 +20,7 @@ from gpuhist.backends.cuda import transfers
 from gpuhist.engine import arrays, threads, trial
 from gpuhist.errors import DeviceError, Notice
 from tests import emulation, reference
+from tests.clusters import until
 from tests.conftest import HAS_GPU
 from tests.images import noise, read, scene, write
 
@@ -185,6 +186,18 @@ def test_an_array_on_an_unusable_gpu_is_labelled_on_the_cpu(unusable, launches):
     assert not launches
     with pytest.raises(DeviceError, match="cuda12"):
         gpuhist.segment(cupy.asarray(IMAGE), device="cuda")
+
+
+def test_a_workers_note_reaches_the_client():
+    distributed = pytest.importorskip("distributed")
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(n_workers=1, threads_per_worker=1, **local) as cluster,
+        distributed.Client(cluster) as client,
+        warnings.catch_warnings(record=True, action="always", category=Notice) as caught,
+    ):
+        client.submit(backends.note_cpu, "it is too old").result()
+        until(lambda: any("too old" in str(warning.message) for warning in caught))
 
 
 def test_doctor_names_an_unusable_gpu_and_its_fault(unusable):

@@ -5,7 +5,7 @@ import os
 import socket
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate, pairwise, product
@@ -48,7 +48,8 @@ class LazyScan(Scan):
         self._selection, self._settings = selection, settings
         # Dask's threads cannot see the caller's stream, where the chunks may be under way.
         if backends.current_gpu() is not None:
-            backends.load("cuda").synchronize()
+            with suppress(RuntimeError):  # a GPU that has failed must not stop work on the host
+                backends.load("cuda").synchronize()
         _settled(raw._meta)
 
     def _for_chunks(self, work: Callable[[ArrayScan], Any]) -> "_ChunkWork":

@@ -69,7 +69,8 @@ class Cells:
         if not raster.sequential:  # edges are often empty
             window = window.moved(window.shape[0] // 2, window.shape[1] // 2)
         cell = next(window.cells(*raster.cell)) & raster.window
-        trial = replace(self._reading.trial, threads=self._channel.threads)
+        pixels = max(self._reading.trial.pixels, window.size)  # some files allow only one task
+        trial = replace(self._reading.trial, pixels=pixels, threads=self._channel.threads)
         return trial.run(on, step, self._decode_apart, cell)
 
     def of(self, window: Window) -> Iterator[tuple[Window, Load]]:

@@ -94,7 +94,7 @@ class LocalRunner:
     def _run(
         self, work: Work[Any], parts: Sequence[Part], advance: Advance, send: Callable[[Any], None]
     ) -> Any:
-        channel = Channel(send, advance, threading.Event(), self.workers)
+        channel = Channel(send, advance, threading.Event(), min(self.workers, len(parts)))
         if len(parts) == 1:
             return work(parts[0], channel)
         import dask.threaded

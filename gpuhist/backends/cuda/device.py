@@ -42,12 +42,16 @@ def why_unusable() -> str | None:
                     cupy.arange(2).get()
                     _usable.add(device)
     except Exception as error:  # CuPy's errors, and its loader's, share no base
-        cause = " ".join(str(error).split())
         return (
-            f"a test kernel does not compile or run ({cause}); reinstall the `cuda13` extra, or "
-            "take `cuda12` for an older driver or a card below compute capability 7.5"
+            f"a test kernel does not compile or run ({_cause(error)}); reinstall the `cuda13` "
+            "extra, or take `cuda12` for an older driver or a card below compute capability 7.5"
         )
     return None
+
+
+def _cause(error: Exception) -> str:
+    """A compiler's log and a loader's search run to many lines."""
+    return str(error).strip().partition("\n")[0]
 
 
 @contextmanager
@@ -69,7 +73,7 @@ def session(resident: Array | None = None) -> Iterator[None]:
         if not type(error).__module__.startswith("cupy"):
             raise
         raise DeviceError(
-            f"CUDA failed ({error}); run `gpuhist doctor`, or use the device cpu"
+            f"CUDA failed ({_cause(error)}); run `gpuhist doctor`, or use the device cpu"
         ) from error
 
 
