@@ -110,11 +110,11 @@ def _process(
     job: files.Job, client: Any, progress: Progress | None, threads: int | None = None
 ) -> BatchRow:
     try:
-        fingerprint, stored = job.fingerprint(), {}
+        stored = {}
         if exists(job.target):
             with suppress(InputError):
                 stored = metadata.read(job.target)
-        if stored.get(metadata.JOB) == fingerprint:
+        if metadata.JOB in stored and stored[metadata.JOB] == job.fingerprint():
             model = Model.from_json(stored[metadata.MODEL])
             return _made(job, "skipped", model, json.loads(stored[metadata.COUNTS]), None)
         if stored and not job.overwrite:
@@ -125,7 +125,7 @@ def _process(
         if not is_remote(job.target):
             with writing(job.target):
                 Path(job.target).parent.mkdir(parents=True, exist_ok=True)
-        result = job.segment(client, progress, threads, fingerprint)
+        result = job.segment(client, progress, threads, in_batch=True)
     except (GpuhistError, MemoryError) as error:
         return failed_row(job, str(error) or "out of memory")
     return _made(job, "done", result.model, result.counts.tolist(), result.device)

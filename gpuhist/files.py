@@ -15,14 +15,13 @@ from gpuhist.engine.scan import no_valid_pixels
 from gpuhist.engine.stored import StoredScan
 from gpuhist.engine.writing import LevelMap, write_map
 from gpuhist.errors import Notice, OptionError
-from gpuhist.identity import fingerprint
+from gpuhist.identity import Snapshot
 from gpuhist.io import metadata
 from gpuhist.io.inputs import Inputs, expand
 from gpuhist.io.locations import PathLike, absolute, shown
 from gpuhist.io.opening import open_mosaic, open_to_count
 from gpuhist.io.sink import Legend, MapFormat, Sink
 from gpuhist.io.source import Source
-from gpuhist.io.staging import check_target
 from gpuhist.model import Model
 from gpuhist.outputs import check_output, output
 from gpuhist.result import Result
@@ -86,9 +85,12 @@ def counting(
 ) -> Iterator[StoredScan]:
     """A scan of files that will be counted, and not labelled."""
     with client_for(settings.scheduler) as client:
-        scan = stored_scan(open_to_count(inputs, settings), settings, like, client, progress)
+        sources = open_to_count(inputs, settings)
+        snapshot = Snapshot((), *(source.raster for source in sources))
+        scan = stored_scan(sources, settings, like, client, progress)
         scan.keeps = like is None and not fitting.has_table(scan)  # else one pass is all
-        yield scan
+        with snapshot.unchanged():
+            yield scan
 
 
 def fit_stored(scan: StoredScan, settings: Settings) -> Model:
@@ -120,23 +122,25 @@ class Job:
     overwrite: bool
     resume: bool = False
 
-    def fingerprint(self) -> str:
-        return fingerprint(self.images, self.settings, self.model)
+    def fingerprint(self) -> str | None:
+        source = open_mosaic(list(self.images), self.settings)
+        return Snapshot(self.images, source.raster).fingerprint(self.settings, self.model)
 
     def segment(
         self,
         client: Any,
         progress: Progress | None,
         threads: int | None = None,
-        fingerprint: str = "",
+        in_batch: bool = False,
     ) -> Result:
-        source, model, settings = self._open(), self.model, self.settings
+        source, snapshot = self._open()
+        model, settings = self.model, self.settings
         like = model.binning if model else None
         scan = stored_scan([source], settings, like, client, progress, threads)
         if model:
             model.binning.check_input("model", scan.name, scan.bands, scan.dtype)
         raster, preview = source.raster, scan.previews[0]
-        with self._output(MapFormat("labels", raster.shape, raster.georeference)) as (
+        with self._output(snapshot, MapFormat("labels", raster.shape, raster.georeference)) as (
             sink,
             journal,
         ):
@@ -155,7 +159,7 @@ class Job:
             if model.colors is None:
                 model = replace(model, colors=palette.mean_colors(model, [preview]))
             tags = {metadata.MODEL: model.to_json(), metadata.COUNTS: json.dumps(counts.tolist())}
-            if fingerprint:
+            if in_batch and (fingerprint := snapshot.fingerprint(settings, self.model)):
                 tags[metadata.JOB] = fingerprint
             sink.finish(Legend(palette.own_colors(model).tolist(), tags))
         return Result(
@@ -163,11 +167,13 @@ class Job:
         )
 
     def distance(self, client: Any, progress: Progress | None) -> dict[str, Any]:
-        source = self._open()
+        source, snapshot = self._open()
         scan, raster = stored_scan([source], self.settings, None, client, progress), source.raster
         declared = raster.masked or raster.nodata or self.settings.nodata is not None
         masked = bool(declared or "alpha" in raster.roles or raster.dtype.kind == "f")
-        with self._output(MapFormat("distance", raster.shape, raster.georeference, masked)) as (
+        with self._output(
+            snapshot, MapFormat("distance", raster.shape, raster.georeference, masked)
+        ) as (
             sink,
             _,
         ):
@@ -185,11 +191,20 @@ class Job:
             sink.finish(Legend(None, {"GPUHIST_DISTANCE": json.dumps(scale)}))
         return {"method": "distance", "device": scan.device, **scale, "output": shown(self.target)}
 
-    def _open(self) -> Source:
+    def _open(self) -> tuple[Source, Snapshot]:
         check_output(self.target, self.images, self.overwrite, self.resume)
         source = open_mosaic(list(self.images), self.settings)
-        check_target(self.target, source.raster.files, self.overwrite)  # such as a VRT's members
-        return source
+        return source, Snapshot(self.images, source.raster)
 
-    def _output(self, map_format: MapFormat) -> AbstractContextManager[tuple[Sink, Journal | None]]:
-        return output(self.target, map_format, self.overwrite, self.resume, self.fingerprint)
+    def _output(
+        self, snapshot: Snapshot, map_format: MapFormat
+    ) -> AbstractContextManager[tuple[Sink, Journal | None]]:
+        fingerprint = snapshot.fingerprint(self.settings, self.model)
+        return output(
+            self.target,
+            map_format,
+            snapshot,
+            fingerprint,
+            overwrite=self.overwrite,
+            resume=self.resume,
+        )

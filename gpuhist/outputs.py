@@ -1,10 +1,11 @@
 """Opening the output of a job, in the format that its name asks for."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
 from gpuhist.engine.journal import Journal
 from gpuhist.errors import OptionError
+from gpuhist.identity import Snapshot
 from gpuhist.io import metadata
 from gpuhist.io.locations import shown, suffix
 from gpuhist.io.sink import MapFormat, Sink
@@ -23,19 +24,27 @@ def check_output(target: str, images: Sequence[str], overwrite: bool, resume: bo
 def output(
     target: str,
     map_format: MapFormat,
+    snapshot: Snapshot,
+    fingerprint: str | None = None,
+    *,
     overwrite: bool,
-    resume: bool,
-    fingerprint: Callable[[], str],
+    resume: bool = False,
 ) -> Iterator[tuple[Sink, Journal | None]]:
+    """A sink that replaces no file of `snapshot`, and publishes only if none has changed.
+
+    A Zarr output also has a journal, from which a job of the same `fingerprint` can resume.
+    """
+    check_target(target, snapshot.files, overwrite)
     with ExitStack() as stack:
-        stage = stack.enter_context(Stage(target, overwrite))
+        stack.enter_context(snapshot.explaining())
+        stage = stack.enter_context(Stage(target, overwrite, before_publishing=snapshot.check))
         stack.enter_context(writing(target))
         journal = None
         sink: Sink
         if suffix(target) == ".zarr":
             from gpuhist.io.zarr_sink import ZarrSink
 
-            journal = stack.enter_context(Journal(stage, fingerprint(), resume))
+            journal = stack.enter_context(Journal(stage, fingerprint, resume))
             sink = ZarrSink(stage, map_format, journal.store)
         elif suffix(target) == ".png":
             from gpuhist.io.png import PngSink

@@ -24,12 +24,18 @@ class Journal:
     Each job has a folder of its own, so that a task that outlives its job spoils no other.
     """
 
-    def __init__(self, stage: Stage, fingerprint: str, resume: bool) -> None:
+    def __init__(self, stage: Stage, fingerprint: str | None, resume: bool) -> None:
         self._stage = stage
         self._files, self._root = filesystem(stage.beside)
         self._job: dict[str, Any] = {}
         with suppress(FileNotFoundError, ValueError):
             self._job = json.loads(self._files.cat_file(f"{self._root}/job.json")) if resume else {}
+        if self._job and fingerprint is None:
+            stage.keep = True
+            raise OutputError(
+                f"cannot resume {shown(stage.target)}: the input has no version by which to tell "
+                "that it is unchanged. Start again without --resume"
+            )
         if self._job and self._job["fingerprint"] != fingerprint:
             stage.keep = True
             raise OutputError(

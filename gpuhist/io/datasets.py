@@ -9,7 +9,7 @@ from typing import Any
 
 import rasterio
 
-from gpuhist.io.locations import is_remote
+from gpuhist.io.locations import absolute, is_remote, is_virtual
 
 CACHE_BYTES = 64 << 20  # GDAL's own default is a share of the machine, whatever the budget
 
@@ -44,10 +44,13 @@ STRICT = {"GDAL_ERROR_ON_LIBJPEG_WARNING": True, "GDAL_PNG_WHOLE_IMAGE_OPTIM": F
 
 
 class Dataset:
-    """A rasterio dataset, opened on first use. Handles do not pickle, so each task has its own."""
+    """A rasterio dataset, opened on first use. Handles do not pickle, so each task has its own.
 
-    def __init__(self, location: str) -> None:
-        self._location = location
+    With `variable`, it is that variable of a NetCDF file.
+    """
+
+    def __init__(self, location: str, variable: str | None = None) -> None:
+        self._location, self._variable = location, variable
         self._handle: Any = None
         self._view: Any = None
         self._open = ExitStack()
@@ -69,11 +72,22 @@ class Dataset:
     def close(self) -> None:
         self._open.close()
 
-    def _connect(self) -> Any:
-        if not is_remote(self._location):
-            Path(self._location).open("rb").close()  # the system says best what is wrong
-            return rasterio.open(self._location)
-        from gpuhist.io.remote import GdalView
+    def files(self) -> list[str]:
+        """The locations of the file, its sidecars and its members."""
+        with self.use() as file:
+            return [
+                self._view.location(name) if self._view else absolute(name) for name in file.files
+            ]
 
-        self._view = GdalView(self._location)
-        return rasterio.open(self._view.path, opener=self._view)
+    def _connect(self) -> Any:
+        path = self._location
+        if is_remote(path):
+            from gpuhist.io.remote import GdalView
+
+            self._view = GdalView(path)
+            return rasterio.open(self._view.path, opener=self._view)
+        if not is_virtual(path):
+            Path(path).open("rb").close()  # the system says best what is wrong
+        return rasterio.open(
+            path if self._variable is None else f'NETCDF:"{path}":{self._variable}'
+        )

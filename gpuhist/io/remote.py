@@ -8,7 +8,7 @@ from typing import Any
 from rasterio.abc import FileContainer
 
 from gpuhist.errors import GpuhistError, StorageError
-from gpuhist.io.locations import filesystem, scrubbed, shown
+from gpuhist.io.locations import absolute, filesystem, scrubbed, shown, split
 
 _READ_AHEAD = 1 << 16
 
@@ -66,12 +66,20 @@ class GdalView(FileContainer):  # type: ignore[misc]
     """
 
     def __init__(self, location: str) -> None:
+        self._location = location
         self._files, path = filesystem(location)
         scheme, separator, rest = path.rpartition("://")
         self._prefix, self.path = scheme + separator, rest
         with requesting(location):
             self._sizes: dict[str, int | None] = {rest: self._files.size(path)}
         self._failures: list[OSError] = []
+
+    def location(self, name: str) -> str:
+        """Where a file lies, from the name that GDAL lists it by."""
+        if not name.startswith("/vsiriopener"):
+            return absolute(name)
+        path = name.split("/", 2)[2]
+        return str(split(self._location)._replace(path="/" + path.partition("/")[2]))
 
     def check(self) -> None:
         if self._failures:

@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -78,8 +78,11 @@ def _identity(location: str) -> str:
 class Stage:
     """A locked, hidden folder for one output. What a killed run left there goes with it."""
 
-    def __init__(self, target: str, overwrite: bool) -> None:
+    def __init__(
+        self, target: str, overwrite: bool, before_publishing: Callable[[], None] = lambda: None
+    ) -> None:
         self.target, self._overwrite = target, overwrite
+        self._before_publishing = before_publishing
         self.keep = False
         parent, _, name = target.rpartition("/") if is_remote(target) else ("", "", "")
         if parent:
@@ -114,6 +117,7 @@ class Stage:
 
     def publish_file(self) -> None:
         """Move `file`, and any sidecar that GDAL wrote for it, into place."""
+        self._before_publishing()
         check_target(self.target, (), self._overwrite)
         endings = [end for end in ("", *_SIDECARS) if Path(f"{self.file}{end}").exists()]
         stale = [end for end in _SIDECARS if end not in endings]
@@ -131,6 +135,7 @@ class Stage:
             Path(self.target + ending).unlink(missing_ok=True)
 
     def publish_folder(self, built: str) -> None:
+        self._before_publishing()
         check_target(self.target, (), self._overwrite)
         if not is_remote(self.target):
             shutil.rmtree(self.folder / "old", ignore_errors=True)
