@@ -6,8 +6,9 @@
 
 constexpr bool ESTIMATES = HAS_LEVELS && BANDS <= 16;
 constexpr int UNROLLED = ESTIMATES || BANDS <= 4 ? BANDS : 1;
+
 // Bounds an estimate's error, as a share of the sum of its terms' sizes: 2^-24 for each rounding.
-constexpr f32 ERROR = (BANDS + 12) * 0x1p-24f;
+INLINE f32 error_share() { return (BANDS + 12) * 0x1p-24f; }
 
 INLINE f64 exact_square(const Pixel* bands, const f64* __restrict__ center) {
     f64 total = 0;
@@ -84,7 +85,7 @@ struct Estimate {
     }
 
     // Whether its floor is sure. That of NaN or infinity never is.
-    INLINE bool is_sure() const { return fabsf(value - floorf(value) - 0.5f) < fmaf(-ERROR, size, 0.5f); }
+    INLINE bool is_sure() const { return fabsf(value - floorf(value) - 0.5f) < fmaf(-error_share(), size, 0.5f); }
 };
 
 // `numbers` holds each output's low, then the rows of weights, then a ratio's floor, low and high.
@@ -152,7 +153,7 @@ struct Leader {
     // Returns whether this is another colour, and too close to call.
     INLINE bool challenge(const Pixel* other, f32 score) {
         if (!found || score > surely_higher) {
-            const f32 doubt = fmaf(3 * ERROR, fabsf(score), 1e-30f);  // of both estimates, and of underflow
+            const f32 doubt = fmaf(3 * error_share(), fabsf(score), 1e-30f);  // of both estimates, and of underflow
             found = true, surely_lower = score - doubt, surely_higher = score + doubt;
 #pragma unroll
             for (int band = 0; band < UNROLLED; band++) bands[band] = other[band];
