@@ -2,6 +2,7 @@
 
 import io
 import logging
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -20,7 +21,7 @@ from gpuhist.io.predictors import place
 # Codecs whose output is the bare samples. LERC is absent because tifffile drops its mask.
 _PLAIN = {1: None, 5: "lzw", 8: "deflate", 32946: "deflate", 50000: "zstd"}
 _PREDICTED = {5, 8, 32946, 34925, 50000}  # with other codecs or none, GDAL ignores the predictor
-_LZW, _JPEG = 5, 7
+_LZW, _JPEG, _LERC = 5, 7, 34887
 _JPEG_LAYOUTS = {(1, 1, 1), (2, 3, 1), (6, 3, 1)}  # gray, RGB and YCbCr, each in one plane
 _LARGEST_STRIP = 32 << 20  # tifffile decodes a strip whole; GDAL can stream a larger one
 _MERGED_GAP = 1 << 14
@@ -90,7 +91,9 @@ def inspect(location: str, dataset: Any) -> Tiles:
     if page.compression == _JPEG:
         known = (page.photometric, page.samplesperpixel, planes) in _JPEG_LAYOUTS
     else:
+        predictors = (1, 2, 3) if _is_native(page) else (1, 2)
         known = page.compression in _PLAIN and page.photometric <= 3
+        known = known and page.predictor in predictors
     # GDAL decodes LZW a quarter sooner, which is worth less than merged reads from a server.
     known = known and (page.compression != _LZW or is_remote(location))
     whole_bytes = page.dtype is not None and page.bitspersample == 8 * page.dtype.itemsize
@@ -108,26 +111,42 @@ def inspect(location: str, dataset: Any) -> Tiles:
 
 def _check_large_tile(location: str, file: IO[bytes], size: int, page: Any, dataset: Any) -> None:
     """Try a tile that is huge for its bytes. GDAL would fill all the memory that a damaged
-    header claims before it failed; tifffile touches only as much as the tile holds."""
+    header claims before it failed; a bare codec touches only as much as the tile holds."""
     rows, columns = dataset.block_shapes[0]
     samples = 1 if page.planarconfig == 2 else page.samplesperpixel
-    claimed = rows * columns * samples * np.max(page.bitspersample).item() // 8
-    if claimed <= _LARGEST_STRIP or not any(page.databytecounts):
+    row_bytes = columns * samples * int(np.max(page.bitspersample)) // 8
+    if rows * row_bytes <= _LARGEST_STRIP or not any(page.databytecounts):
         return
     index = int(np.flatnonzero(page.databytecounts)[0])
-    length = min(page.databytecounts[index], size)
+    if not page.is_tiled:  # the last strip may be shorter
+        top = index % math.ceil(page.imagelength / rows) * rows
+        rows = min(rows, page.imagelength - top)
+    claimed, length = rows * row_bytes, min(page.databytecounts[index], size)
     if claimed < _DOUBTFUL_RATIO * length:
         return
     file.seek(page.dataoffsets[index])
     try:
-        page.decode(file.read(length), index, jpegtables=page.jpegtables)
-    except tifffile.TiffFileError:
+        held = _decoded_bytes(page, file.read(length), claimed)
+    except (KeyError, RuntimeError, ValueError):
+        return  # GDAL may know the codec better
+    if held < claimed // 4:  # subsampled colour may take under half
         raise InputError(
             f"{shown(location)} is damaged: its header claims tiles of {columns:,} x {rows:,} "
             "pixels, but they hold fewer; copy it again"
-        ) from None
-    except (RuntimeError, ValueError):
-        pass  # GDAL may know a codec that tifffile does not
+        )
+
+
+def _decoded_bytes(page: Any, encoded: bytes, most: int) -> int:
+    decode = tifffile.TIFF.DECOMPRESSORS[page.compression]
+    if page.compression == _JPEG:
+        return int(decode(encoded, tables=page.jpegtables).nbytes)
+    if page.compression in (_LERC, *tifffile.TIFF.IMAGE_COMPRESSIONS):
+        return int(decode(encoded).nbytes)
+    return len(decode(encoded, out=most))
+
+
+def _is_native(page: Any) -> bool:
+    return bool(np.dtype(page.parent.byteorder + "u2").isnative)
 
 
 def _chunk(page: Any) -> tuple[int, int]:
@@ -161,8 +180,7 @@ class Decoder:
             raise
         self._planes = page.samplesperpixel if page.planarconfig == 2 else 1
         self._samples = page.samplesperpixel // self._planes
-        native = page.dtype.itemsize == 1 or np.dtype(page.parent.byteorder + "u2").isnative
-        self._is_plain = native and page.compression in _PLAIN and page.predictor in (1, 2, 3)
+        self._swapped = page.dtype.itemsize > 1 and not _is_native(page)
         self._tile = np.empty((*tiles.chunk, self._samples), page.dtype)
         self._encoded = np.empty(0, np.uint8)
 
@@ -183,7 +201,7 @@ class Decoder:
             part = tile & window
             if not len(encoded):
                 plane[part.within(window)] = self._tiles.fill
-            elif self._is_plain:
+            elif page.compression != _JPEG:
                 stored = rows if page.is_tiled else min(rows, page.imagelength - tile.top)
                 samples = self._decompress(encoded, self._tile[:stored])
                 source = part.moved(-tile.top, -tile.left)
@@ -227,4 +245,5 @@ class Decoder:
             )
         if len(encoded) < tile.nbytes:
             raise EOFError(f"a tile holds {len(encoded):,} of its {tile.nbytes:,} bytes")
-        return encoded[: tile.nbytes].view(tile.dtype).reshape(tile.shape)
+        samples = encoded[: tile.nbytes].view(tile.dtype).reshape(tile.shape)
+        return samples.byteswap() if self._swapped else samples
