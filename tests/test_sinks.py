@@ -1,5 +1,6 @@
 """Outputs fed by hand: gaps between windows, very wide images, and tasks that send at once."""
 
+import itertools
 import threading
 
 import numpy as np
@@ -75,7 +76,9 @@ def test_a_window_that_was_expected_must_arrive(tmp_path):
 def test_overviews_of_an_image_wider_than_a_tile_of_tiles(tmp_path):
     """From level 10, a window may begin between two of the pixels that are kept."""
     image = np.random.default_rng(0).integers(1, 255, (2, 2 * 512 * 512 + 700), np.uint8)
-    path = written(tmp_path / "a.tif", image, Window(0, 0, *image.shape).split(512, 171 * 512))
+    edges = [0, 512, 171 * 512, 174 * 512, 514 * 512, image.shape[1]]
+    windows = [Window(0, left, 2, right) for left, right in itertools.pairwise(edges)]
+    path = written(tmp_path / "a.tif", image, windows)
     with tifffile.TiffFile(path) as tiff:
         assert len(tiff.pages) == 12
         for level in (9, 10, 11):

@@ -20,6 +20,8 @@ _METRES = {
     **dict.fromkeys(("ft", "foot", "feet", "international_foot"), 0.3048),
     **dict.fromkeys(("us_survey_foot", "us_survey_feet"), 1200 / 3937),
 }
+# Not zarr's default, Blosc, which some builds of GDAL lack.
+_STORAGE = {"fill_value": None, "compressors": {"id": "zstd", "level": 1}}
 _CONVENTIONS = {
     "proj": "f17cb550-5864-4468-aeb7-f3180cfb622f",
     "spatial": "689b58e2-cf7b-45e0-9fff-9cfc0883d6b4",
@@ -220,11 +222,11 @@ def write(group: Any, shape: tuple[int, int], where: Georeference) -> dict[str, 
                 described = {"_ARRAY_DIMENSIONS": [name], "axis": name.upper()}
                 described |= axes.get(name.upper(), {})
                 centers = edge + step * (np.arange(size) + 0.5)
-                group.create_array(name, data=centers, fill_value=None, attributes=described)
+                group.create_array(name, data=centers, attributes=described, **_STORAGE)
     if conventions:
-        group.create_array(
-            "spatial_ref", shape=(), dtype="int32", fill_value=None, attributes=mapping
-        )[...] = 0
+        group.create_array("spatial_ref", shape=(), dtype="int32", attributes=mapping, **_STORAGE)[
+            ...
+        ] = 0
         attributes |= {"grid_mapping": "spatial_ref", "coordinates": "spatial_ref"}
         attributes["zarr_conventions"] = conventions
     if where.gcps or where.rpcs:
