@@ -23,7 +23,7 @@ WHERE = Georeference(transform=TRANSFORM[:6])
 
 def written(path, image, windows, expected=None, masked=False):
     map_format = MapFormat("distance" if masked else "labels", image.shape, WHERE, masked)
-    with output(str(path), map_format, False, False, lambda: "") as (sink, _):
+    with output(str(path), map_format, overwrite=False) as (sink, _):
         sink.expect(expected or windows)
         for window in windows:
             with sink.encoder.open(sink.receive) as write:
