@@ -2,6 +2,7 @@
 
 import importlib.util
 import tempfile
+import traceback
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -16,6 +17,9 @@ from benchmarks.scenes import Patchwork, one_band
 from benchmarks.tables import Table, publish
 from benchmarks.timing import call_seconds
 from gpuhist import backends
+from gpuhist.blocks import Block
+from gpuhist.rules import Projection, Rounding
+from gpuhist.tallies import BUCKET_BITS, Probe
 
 K = 5
 CONTENTS = ("photo", "flat", "noise")
@@ -124,6 +128,55 @@ def stack(kit, scene, count):
     return Table(f"{count:,} images of 512 x 512, a model each", rows)
 
 
+def _loops(kit, rgb):
+    """Name, input, bytes a pixel that must move, and a call that takes a backend and that input."""
+    wide = rgb.astype(np.uint16) << 4
+    labels = kit.xp.ascontiguousarray(rgb[..., 1] // 52 + 1)
+    center = (1500.3, 1700.1, 1400.7)
+
+    def smooth(window, majority, backend, labels):
+        out = backend.xp.empty(labels.shape, np.uint8)
+        backend.smooth(labels, window, majority, 0, out, classes=K)
+        return out
+
+    def survey(backend, values):
+        table = backend.xp.zeros((1 << BUCKET_BITS, 3), np.uint64)
+        backend.survey(Block(values), 0, Probe(0).keys(), table)
+        return table
+
+    def square_range(backend, pixels):
+        return backend.xp.asarray(backend.square_range(Block(pixels), center))
+
+    def project(projection):
+        return lambda backend, pixels: backend.project(pixels, projection)
+
+    luma = Projection("affine", ((299.0, 587.0, 114.0),), Rounding((0.0,), 1000.0, 1.0, "uint16"))
+    distance = Projection("norm", (center,), Rounding((0.0,), 4321.5))
+    return [
+        *((f"median {side}", labels, 2, partial(smooth, side, False)) for side in (3, 5, 21)),
+        ("majority 5", labels, 2, partial(smooth, 5, True)),
+        ("survey float32", rgb[..., :1].astype(np.float32) / 7, 4, survey),
+        ("square_range uint16", wide, 6, square_range),
+        ("luma uint16", wide, 8, project(luma)),
+        ("distance uint16", wide, 7, project(distance)),
+    ]
+
+
+def single_kernels(kit, photo, side):
+    """Those that the whole jobs do not reach."""
+    backend, cpu, rows = backends.load(kit.device), backends.load("cpu"), {}
+    for content in ("photo", "flat"):
+        rgb = _image(kit.xp, photo, side, content)
+        copy_rate = 2 * rgb.nbytes / _best(kit, rgb.copy)
+        for name, values, moved, call in _loops(kit, rgb):
+            found, expected = call(backend, values), call(cpu, kit.to_host(values))
+            assert_array_equal(kit.to_host(found), expected, f"{name}, {content}")
+            rate = moved * side**2 / _best(kit, partial(call, backend, values))
+            row = rows.setdefault(name, {"kernel": name})
+            row[f"{content}, % of a copy's GB/s"] = 100 * rate / copy_rate
+    return Table(f"{side:,} x {side:,}, single kernels", list(rows.values()))
+
+
 def beside_cucim(kit, photo, side):
     from cucim.skimage.filters import threshold_multiotsu
 
@@ -160,17 +213,27 @@ def end_to_end(kit, scene, photo, side):
 
 
 def tables(kit, megapixels, images, side):
+    """The most useful first. One that fails does not cost the rest."""
     scene = Patchwork([], seed=0)
     photo = scene.image(min(side, 4096))
-    yield from (resident(kit, photo, size) for size in megapixels)
-    yield stack(kit, scene, images)
+    planned = [partial(resident, kit, photo, size) for size in megapixels]
+    planned += [partial(stack, kit, scene, images), partial(single_kernels, kit, photo, side)]
     if importlib.util.find_spec("cucim"):
-        yield beside_cucim(kit, photo, side)
-    yield end_to_end(kit, scene, photo, side)
+        planned.append(partial(beside_cucim, kit, photo, side))
+    planned.append(partial(end_to_end, kit, scene, photo, side))
+    failures = []
+    for measure in planned:
+        try:
+            yield measure()
+        except Exception as error:
+            traceback.print_exc()  # now, in case time runs out
+            failures.append(error)
+    if failures:
+        raise ExceptionGroup("some tables failed", failures)
 
 
 def main(
-    megapixels: Annotated[list[float] | None, typer.Option(help="1, 16 and 1000.")] = None,
+    megapixels: Annotated[list[float] | None, typer.Option(help="16, 1000 and 1.")] = None,
     images: int = 1000,
     side: Annotated[int, typer.Option(help="Of the end-to-end input.")] = 16384,
     json: Path | None = None,
@@ -179,7 +242,7 @@ def main(
         raise SystemExit(f"No GPU: {reason}")
     from gpuhist.backends.cuda.device import names
 
-    publish(tables(cuda_toolkit(), megapixels or (1, 16, 1000), images, side), json, gpu=names()[0])
+    publish(tables(cuda_toolkit(), megapixels or (16, 1000, 1), images, side), json, gpu=names()[0])
 
 
 if __name__ == "__main__":
