@@ -13,6 +13,7 @@ from rio_cogeo import cog_validate
 
 from gpuhist.blocks import Window
 from gpuhist.engine.runners import LocalRunner, Part
+from gpuhist.identity import Snapshot
 from gpuhist.io.georeference import Georeference
 from gpuhist.io.sink import Legend, MapFormat
 from gpuhist.outputs import output
@@ -23,7 +24,7 @@ WHERE = Georeference(transform=TRANSFORM[:6])
 
 def written(path, image, windows, expected=None, masked=False):
     map_format = MapFormat("distance" if masked else "labels", image.shape, WHERE, masked)
-    with output(str(path), map_format, overwrite=False) as (sink, _):
+    with output(str(path), map_format, Snapshot([]), overwrite=False) as (sink, _):
         sink.expect(expected or windows)
         for window in windows:
             with sink.encoder.open(sink.receive) as write:
