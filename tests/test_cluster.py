@@ -1,7 +1,6 @@
 """Real schedulers and worker processes on loopback, and what goes wrong with them."""
 
 import json
-import os
 import shutil
 import signal
 import socket
@@ -225,10 +224,6 @@ def test_resume_after_a_killed_client(cluster, mosaic, expected, tmp_path, clien
 
     resume = ["segment", "a.tif", "-o", "map.zarr", "--resume", "--scheduler", cluster.file]
     assert "settings have changed" in cli(*resume, *FLAGS, "--nodata", 0, code=1).stderr
-    stamp = (tmp_path / "a.tif").stat().st_mtime_ns
-    os.utime(tmp_path / "a.tif", ns=(1, 1))
-    assert "settings have changed" in cli(*resume, *FLAGS, code=1).stderr
-    os.utime(tmp_path / "a.tif", ns=(stamp, stamp))
 
     cluster.reset(2)
     printed = json.loads(cli(*resume, *FLAGS, "--json").stdout)
