@@ -45,6 +45,8 @@ def test_a_failure_does_not_stop_later_steps(check):
     assert found == (1, ["memcheck: failed", "racecheck: passed"])
 
 
-def test_steps_beyond_the_time_limit_are_named(check):
-    found = check("true", STEPS="memcheck", TIME_LIMIT="0")
-    assert found == (1, ["memcheck: no time left"])
+def test_a_step_that_runs_out_of_time_can_still_report(check, tmp_path):
+    endless = "trap 'echo what it had seen; exit 2' INT; sleep 100"
+    found = check(endless, STEPS="memcheck racecheck", TIME_LIMIT="2")
+    assert found == (1, ["memcheck: ran out of time", "racecheck: no time left"])
+    assert (tmp_path / "out" / "memcheck.txt").read_text() == "what it had seen\n"
