@@ -235,6 +235,20 @@ def test_resume_after_a_killed_client(cluster, mosaic, expected, tmp_path, clien
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.tif", "map.zarr"]
 
 
+def test_resume_refuses_an_input_that_has_changed(tmp_path):
+    def interrupting(title, pixels):
+        if title == "Labelling":
+            raise KeyboardInterrupt
+        return lambda done: None
+
+    path = write(tmp_path / "a.tif", scene())
+    with pytest.raises(KeyboardInterrupt):
+        gpuhist.segment_file(path, tmp_path / "map.zarr", 3, resume=True, progress=interrupting)
+    write(path, scene(seed=1))
+    with pytest.raises(gpuhist.GpuhistError, match="have changed"):
+        gpuhist.segment_file(path, tmp_path / "map.zarr", 3, resume=True)
+
+
 @pytest.mark.skipif(
     not Path("/proc/self/cwd").exists(), reason="needs a path that differs by process"
 )
