@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from gpuhist import files
+from gpuhist import files, methods
 from gpuhist.blocks import Window
 from gpuhist.engine.plan import memory_budget
 from gpuhist.engine.processes import PROCESS_BYTES, in_processes
@@ -26,6 +26,7 @@ from gpuhist.errors import GpuhistError, InputError, OutputExistsError
 from gpuhist.io import metadata
 from gpuhist.io.locations import is_remote, shown
 from gpuhist.io.staging import exists, writing
+from gpuhist.methods.base import Method
 from gpuhist.model import Model
 
 _ONE_IMAGE_BYTES = 200 * 10**6
@@ -52,12 +53,15 @@ class BatchRow:
 @dataclass(frozen=True)
 class _EachImage:
     jobs: Sequence[files.Job]
+    added: Sequence[Method]
 
     def __call__(self, part: Part, channel: Channel) -> None:
         def stoppable(title: str, pixels: int) -> Any:
             return lambda done: channel.check()
 
         channel.check()
+        for method in self.added:
+            methods.METHODS[method.name] = method
         channel.send((part.image, _process(self.jobs[part.image], None, stoppable, threads=1)))
         channel.advance(1)
 
@@ -70,7 +74,9 @@ def run_jobs(jobs: Sequence[files.Job], client: Any, progress: Progress | None) 
     if len(jobs) < 2 * runner.workers:
         return [_process(job, client, progress) for job in jobs]
     advance = (progress or no_progress)("Images", len(jobs))
-    if client is None and (count := _useful_processes(jobs)) > 1:
+    added = _added_methods(jobs[0])
+    # A new process lacks the program's own methods, and whatever state they rely on.
+    if client is None and not added and (count := _useful_processes(jobs)) > 1:
         return _in_processes(jobs, count, advance)
     rows: dict[int, BatchRow] = {}
 
@@ -84,8 +90,16 @@ def run_jobs(jobs: Sequence[files.Job], client: Any, progress: Progress | None) 
         rows[index] = row
 
     parts = [Part(index, Window(0, 0, 1, 1)) for index in range(len(jobs))]
-    runner.stream(_EachImage(jobs), parts, advance, receive)
+    runner.stream(_EachImage(jobs, added), parts, advance, receive)
     return [rows[index] for index in range(len(jobs))]
+
+
+def _added_methods(job: files.Job) -> list[Method]:
+    """The job's method, if the program added it to those that gpuhist comes with."""
+    name = job.model.method if job.model else job.settings.method
+    method = methods.METHODS.get(name)
+    built_in = [own for own in vars(methods).values() if isinstance(own, Method)]
+    return [] if method is None or method in built_in else [method]
 
 
 def _in_processes(jobs: Sequence[files.Job], count: int, advance: Advance) -> list[BatchRow]:
@@ -106,22 +120,30 @@ def _useful_processes(jobs: Sequence[files.Job]) -> int:
     return min(local_threads(), memory_budget(settings.memory) // PROCESS_BYTES - 1)
 
 
+def stored_tags(target: str) -> dict[str, str]:
+    """The tags of an earlier map, if there is one that opens."""
+    with suppress(InputError):
+        if exists(target):
+            return metadata.read(target)
+    return {}
+
+
 def _process(
     job: files.Job, client: Any, progress: Progress | None, threads: int | None = None
 ) -> BatchRow:
     try:
-        stored = {}
-        if exists(job.target):
-            with suppress(InputError):
-                stored = metadata.read(job.target)
+        stored = stored_tags(job.target)
         if metadata.JOB in stored and stored[metadata.JOB] == job.fingerprint():
-            model = Model.from_json(stored[metadata.MODEL])
-            return _made(job, "skipped", model, json.loads(stored[metadata.COUNTS]), None)
+            counts = json.loads(stored[metadata.COUNTS])
+            with suppress(InputError):
+                if metadata.labelled_pixels(job.target) == sum(counts):
+                    model = Model.from_json(stored[metadata.MODEL])
+                    return _made(job, "skipped", model, counts, device=None)
+            fault = "is damaged, or was edited"
+        else:
+            fault = "exists, from another input or other settings"
         if stored and not job.overwrite:
-            raise OutputExistsError(
-                f"{shown(job.target)} exists, from another input or other settings; "
-                "use --overwrite to replace it"
-            )
+            raise OutputExistsError(f"{shown(job.target)} {fault}; use --overwrite to replace it")
         if not is_remote(job.target):
             with writing(job.target):
                 Path(job.target).parent.mkdir(parents=True, exist_ok=True)

@@ -2,23 +2,27 @@
 
 import json
 import os
+import warnings
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
 from gpuhist import backends, files, methods
-from gpuhist.batch_jobs import BatchRow, failed_row, run_jobs
+from gpuhist.batch_jobs import BatchRow, failed_row, run_jobs, stored_tags
 from gpuhist.classes import spreadsheet
 from gpuhist.engine.runners import Progress, client_for
 from gpuhist.engine.stored import UnreadableImagesError
-from gpuhist.errors import InputError, OptionError, OutputExistsError, StorageError
+from gpuhist.errors import InputError, Notice, OptionError, OutputExistsError, StorageError
+from gpuhist.identity import Snapshot
 from gpuhist.io import metadata
 from gpuhist.io.inputs import Inputs, expand, is_zarr, locations
-from gpuhist.io.locations import PathLike, absolute, is_remote, shown
+from gpuhist.io.locations import PathLike, absolute, each, is_remote, shown, suffix
 from gpuhist.io.opening import open_image
 from gpuhist.io.staging import exists, load_bytes, save_bytes, writing
+from gpuhist.io.versions import with_members
 from gpuhist.model import Model
 from gpuhist.scans import stored_scan
 from gpuhist.settings import Classes, FitOptions, Settings, check
@@ -87,7 +91,7 @@ def batch(
     if target in locations(sources) or is_zarr(target):
         raise OptionError(f"{shown(target)} is an input or a Zarr store; choose another folder")
     common = files.given_model(model, settings)
-    images = expand(sources, skip=target)
+    images = _images(sources, target)
     outputs = [f"{target}/{name}" for name in _output_names(sources, images, format)]
     summary = f"{target}/{SUMMARY}"
     if exists(summary) and not overwrite and ",".join(_COLUMNS).encode() not in load_bytes(summary):
@@ -100,6 +104,12 @@ def batch(
         if shared_model:
             common = _fit_on_all(images, settings, client, progress, failures)
         failures |= _clashes(images, outputs)
+        if common and not overwrite and (others := _of_other_models(outputs, common)):
+            refusal = (
+                f"{shown(others[0])} exists, from another model, so class numbers would differ "
+                "between maps; use --overwrite to replace them all, or choose another folder"
+            )
+            failures = dict.fromkeys(images, refusal) | failures
         with writing(target):
             if not is_remote(target):
                 Path(target).mkdir(parents=True, exist_ok=True)
@@ -119,7 +129,57 @@ def batch(
         for job in jobs
     ]
     save_bytes(summary, _as_csv(rows))
+    if common and any(row.status == "done" for row in rows):
+        _notice_other_models(target, rows, common)
     return BatchResult(rows, common, shown(summary))
+
+
+def _images(sources: Inputs, target: str) -> list[str]:
+    """The images named, and those in the folders named that are not gpuhist's own maps."""
+    named, found = set(locations(sources)), expand(sources)
+
+    def is_image(location: str) -> bool:
+        if location in named:
+            return True
+        if metadata.is_map(location):
+            return False
+        if location.startswith(f"{target}/"):
+            try:
+                metadata.read(location)
+            except InputError:  # a damaged map, unless it is a store of other arrays
+                return is_zarr(location)
+        return True
+
+    images = [image for image, kept in zip(found, each(is_image, found), strict=True) if kept]
+    if not images:
+        raise InputError(
+            f"{shown(found[0])} and all else found are maps that gpuhist wrote; "
+            "to take a map as an image, name it outright"
+        )
+    return images
+
+
+def _of_other_models(maps: Sequence[str], model: Model) -> list[str]:
+    def classes(text: str) -> object:
+        return {**json.loads(text), "colors": None}  # each map adds them, if the model has none
+
+    own = classes(model.to_json())
+    stored = (tags.get(metadata.MODEL) for tags in each(stored_tags, maps))
+    return [path for path, text in zip(maps, stored, strict=True) if text and classes(text) != own]
+
+
+def _notice_other_models(target: str, rows: Sequence[BatchRow], model: Model) -> None:
+    """Such as the old map of an image that has failed, or is gone."""
+    current = {row.output for row in rows if row.status != "failed"}
+    with suppress(InputError, StorageError):
+        rest = [path for path in expand(target) if path not in current and metadata.is_map(path)]
+        if others := _of_other_models(rest, model):
+            warnings.warn(
+                f"{shown(target)} also holds {len(others)} of another model's maps, such as "
+                f"{shown(others[0])}, whose class numbers mean something else",
+                Notice,
+                stacklevel=3,
+            )
 
 
 def _output_names(sources: Inputs, images: Sequence[str], format: str) -> list[str]:
@@ -150,7 +210,8 @@ def _clashes(images: Sequence[str], outputs: Sequence[str]) -> dict[str, str]:
     def real(location: str) -> str:
         return location if is_remote(location) else os.path.realpath(location)
 
-    inputs = set(map(real, images))
+    members = with_members([image for image in images if suffix(image) == ".vrt"])
+    inputs = set(map(real, [*images, *members]))
     pairs = zip(images, outputs, strict=True)
     return {
         i: f"{shown(o)} is an input; choose another folder" for i, o in pairs if real(o) in inputs
@@ -175,7 +236,9 @@ def _fit_on_all(
         try:
             scan = stored_scan(list(sources.values()), settings, None, client, progress)
             scan.keeps = False
-            return files.fit_stored(scan, settings)
+            snapshot = Snapshot((), *(source.raster for source in sources.values()))
+            with snapshot.unchanged():
+                return files.fit_stored(scan, settings)
         except UnreadableImagesError as error:
             names = list(sources)
             for index, message in error.failures.items():

@@ -4,13 +4,17 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+import rasterio.shutil
 from numpy.testing import assert_array_equal
 
 import gpuhist
 from gpuhist import OptionError
+from gpuhist.methods import METHODS
+from gpuhist.methods.base import Method, color_or_data_bands, index_scale
 from tests.clusters import until
 from tests.images import read, scene, write
 from tests.test_outputs import garbled
@@ -153,3 +157,69 @@ def test_ctrl_c_stops_the_processes_and_leaves_only_whole_maps(many, tmp_path):
     assert process.returncode == 130
     assert not list(maps.glob(".*"))
     assert set(statuses(gpuhist.batch(many, maps))) == {"skipped", "done"}
+
+
+def test_an_original_in_the_output_folder_is_an_input(photos):
+    before = write(photos / "sub/0.tif", scene()).read_bytes()
+    for _ in range(2):
+        result = gpuhist.batch(photos, photos / "sub", 3, overwrite=True)
+        assert [row.input for row in result.failed] == [str(photos / "0.tif")]
+        assert (len(result.rows), (photos / "sub/0.tif").read_bytes()) == (7, before)
+
+
+def test_a_member_of_another_image_is_safe(tmp_path):
+    (tmp_path / "out").mkdir()
+    before = write(tmp_path / "out/a.tif", scene()).read_bytes()
+    rasterio.shutil.copy(tmp_path / "out/a.tif", tmp_path / "b.vrt", driver="VRT")
+    images = [write(tmp_path / "a.tif", scene()), tmp_path / "b.vrt"]
+    assert statuses(gpuhist.batch(images, tmp_path / "out", overwrite=True)) == ["failed", "done"]
+    assert (tmp_path / "out/a.tif").read_bytes() == before
+
+
+def test_maps_in_a_folder_are_not_images_unless_named(photos, tmp_path):
+    for name in ("map.tif", "map.png", "map.zarr"):
+        gpuhist.segment_file(photos / "0.tif", photos / name, 3)
+    gpuhist.distance_file(photos / "0.tif", photos / "distance.tif")
+    assert len(gpuhist.batch(photos, tmp_path / "a", 2).rows) == 6
+    assert len(gpuhist.batch([photos, photos / "map.tif"], tmp_path / "b", 2).rows) == 7
+
+
+def test_one_folder_never_holds_two_shared_models_unannounced(photos, tmp_path):
+    def run(**options):
+        return gpuhist.batch(photos, tmp_path / "maps", 3, shared_model=True, **options)
+
+    run()
+    write(photos / "new.tif", 255 - scene())
+    assert all("--overwrite" in row.error for row in run().rows)
+    assert not (tmp_path / "maps/new.tif").exists()
+    (photos / "0.tif").unlink()
+    with pytest.warns(gpuhist.Notice, match=r"maps/0\.tif"):
+        result = run(overwrite=True)
+    assert len({gpuhist.Model.load(row.output).to_json() for row in result.rows}) == 1
+
+
+@pytest.mark.parametrize("format", ["tif", "png", "zarr"])
+def test_a_damaged_map_is_not_skipped(photos, tmp_path, format):
+    def run(**options):
+        return gpuhist.batch(photos / "0.tif", tmp_path / "maps", 3, format=format, **options)
+
+    path = Path(run().rows[0].output)
+    if format == "zarr":
+        (path / "labels/0/0").unlink()
+    else:
+        os.truncate(path, path.stat().st_size - 40)
+    assert statuses(run()) == ["failed"]
+    assert statuses(run(overwrite=True)) == ["done"]
+    assert_array_equal(read(path), gpuhist.segment(IMAGES["0"], 3))
+
+
+def test_a_method_that_the_program_added(photos, tmp_path, monkeypatch):
+    def calibrate(scan, settings):
+        return index_scale(scan, settings, ((0.0, 0.0, 1.0), (1.0, 1.0, 1.0)), low=0.0, high=1.0)
+
+    monkeypatch.setitem(METHODS, "blue", Method("blue", color_or_data_bands, calibrate))
+    monkeypatch.setattr("gpuhist.batch_jobs._useful_processes", lambda jobs: 2)
+    monkeypatch.setattr("gpuhist.engine.runners.local_threads", lambda: 2)
+    result = gpuhist.batch(photos, tmp_path / "maps", 2, method="blue")
+    assert statuses(result) == ["done"] * 6
+    assert_array_equal(read(result.rows[0].output), gpuhist.segment(IMAGES["0"], 2, method="blue"))

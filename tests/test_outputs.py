@@ -1,6 +1,8 @@
 """What is written, as other readers see it; and what is refused."""
 
+import errno
 import json
+import os
 import resource
 import struct
 
@@ -306,3 +308,83 @@ def test_the_main_job_on_a_real_orthophoto(shared, tmp_path, cli):
         wanted = reference.segment(file.read().transpose(1, 2, 0), 5, "distance", 3)
     assert_array_equal(read(tmp_path / "classes.tif"), wanted)
     assert json.loads(printed.stdout)["counts"] == np.bincount(wanted.ravel())[1:].tolist()
+
+
+@pytest.mark.parametrize("holds_a_map", [False, True])
+def test_a_store_with_other_arrays_is_never_replaced(tmp_path, holds_a_map):
+    path, store = write(tmp_path / "a.tif", scene()), tmp_path / "project.zarr"
+    if holds_a_map:
+        gpuhist.segment_file(path, store)
+    name = "dem" if holds_a_map else "labels"
+    zarr.open_group(store, mode="a", zarr_format=2).create_array(name, data=np.ones((9, 9)))
+    with pytest.raises(OutputError, match="not just a map"):
+        gpuhist.segment_file(path, store, overwrite=True)
+    assert zarr.open_array(store / name)[:].sum() == 81
+
+
+def test_a_name_is_not_a_pattern(tmp_path):
+    (tmp_path / ".m1.zarr.partial/jobs").mkdir(parents=True)
+    gpuhist.segment_file(write(tmp_path / "a.tif", scene()), tmp_path / "m[1].zarr")
+    assert (tmp_path / ".m1.zarr.partial/jobs").exists()
+
+
+WORLD = "1\n0\n0\n-1\n100\n100\n"
+
+
+@pytest.mark.parametrize("ending", ["pgw", "PGW", "pngw", "wld"])
+def test_an_old_world_file_does_not_move_a_new_map(tmp_path, ending):
+    (tmp_path / f"b.{ending}").write_text(WORLD)
+    gpuhist.segment_file(write(tmp_path / "a.tif", scene()), tmp_path / "b.png")
+    with rasterio.open(tmp_path / "b.png") as file:
+        assert file.transform == TRANSFORM
+
+
+def test_another_images_world_file_stays(tmp_path):
+    write(tmp_path / "b.jpg", scene(), "JPEG", crs=None, transform=None)
+    (tmp_path / "b.wld").write_text(WORLD)
+    gpuhist.segment_file(write(tmp_path / "a.tif", scene(), transform=ROTATED), tmp_path / "b.png")
+    assert (tmp_path / "b.wld").read_text() == WORLD
+    with rasterio.open(tmp_path / "b.png") as file:
+        assert file.transform.almost_equals(ROTATED, 1e-8)
+
+
+@pytest.mark.parametrize("name", ["b.tif", "b.zarr"])
+def test_without_file_locks(tmp_path, monkeypatch, name):
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, "not implemented")
+
+    monkeypatch.setattr("fcntl.flock", unsupported)
+    gpuhist.segment_file(write(tmp_path / "a.tif", scene()), tmp_path / name, 3)
+    assert_array_equal(read(tmp_path / name), gpuhist.segment(scene(), 3))
+    assert names(tmp_path) == ["a.tif", name]
+
+
+@pytest.mark.parametrize("name", ["b.tif", "b.png", "b.zarr"])
+def test_every_file_is_flushed_before_it_takes_its_name(tmp_path, monkeypatch, name):
+    flushed = set()
+
+    def fsync(descriptor):
+        assert not (tmp_path / name).exists()
+        flushed.add(os.fstat(descriptor).st_ino)
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    gpuhist.segment_file(path := write(tmp_path / "a.tif", scene()), tmp_path / name)
+    assert flushed == {p.stat().st_ino for p in tmp_path.rglob("*") if p.is_file() and p != path}
+
+
+def test_a_run_that_died_between_its_two_renames_loses_nothing(tmp_path):
+    path, store = write(tmp_path / "a.tif", scene()), tmp_path / "b.zarr"
+    gpuhist.segment_file(path, store, 2)
+    (tmp_path / ".b.zarr.partial").mkdir()
+    store.rename(tmp_path / ".b.zarr.partial/old")
+    with pytest.raises(FileExistsError):
+        gpuhist.segment_file(path, store, 3)
+    assert read(store).max() == 2
+
+
+def test_a_second_rename_that_fails_puts_the_old_store_back(tmp_path):
+    store = tmp_path / "b.zarr"
+    gpuhist.segment_file(write(tmp_path / "a.tif", scene()), store, 2)
+    with pytest.raises(FileNotFoundError), Stage(str(store), overwrite=True) as stage:
+        stage.publish_folder(str(stage.folder / "vanished"))
+    assert read(store).max() == 2

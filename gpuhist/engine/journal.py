@@ -15,7 +15,7 @@ from gpuhist.engine.reading import Sample
 from gpuhist.engine.writing import Written
 from gpuhist.errors import InputError, OutputError
 from gpuhist.io.locations import filesystem, shown
-from gpuhist.io.staging import Stage
+from gpuhist.io.staging import Stage, remove_tree
 
 
 class Journal:
@@ -94,6 +94,7 @@ class Journal:
         self._files.pipe_file(f"{self._notes}/{name}", note.getvalue())
 
     def _discard(self) -> None:
-        for name in ("job.json", "jobs"):
+        with suppress(PermissionError):  # what stays is hidden, and no other job uses it
             with suppress(FileNotFoundError):
-                self._files.rm(f"{self._root}/{name}", recursive=True)
+                self._files.rm_file(f"{self._root}/job.json")
+            remove_tree(f"{self._stage.beside}/jobs")

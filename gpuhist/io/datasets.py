@@ -1,5 +1,6 @@
 """Opening rasterio datasets from any thread."""
 
+import re
 import threading
 import warnings
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from typing import Any
 
 import rasterio
 
-from gpuhist.io.locations import absolute, is_remote, is_virtual
+from gpuhist.io.locations import is_remote, is_virtual
 
 CACHE_BYTES = 64 << 20  # GDAL's own default is a share of the machine, whatever the budget
 
@@ -75,9 +76,14 @@ class Dataset:
     def files(self) -> list[str]:
         """The locations of the file, its sidecars and its members."""
         with self.use() as file:
-            return [
-                self._view.location(name) if self._view else absolute(name) for name in file.files
-            ]
+            names: list[str] = file.files
+        if self._view is None:
+            return names
+        viewed = (re.fullmatch(r"/vsiriopener_\w+/(.*)", name) for name in names)
+        return [
+            self._view.location(inside[1]) if inside else name
+            for name, inside in zip(names, viewed, strict=True)
+        ]
 
     def _connect(self) -> Any:
         path = self._location

@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 from urllib.parse import unquote
 
-from gpuhist.errors import OptionError, require_extra
+from gpuhist.errors import OptionError, StorageError, require_extra
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Answer = TypeVar("Answer")
+
+ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
+ZARR_DOCUMENTS = (*ZARR_MARKS, ".zattrs", ".zmetadata")
 
 _SCHEME = r"[a-zA-Z][a-zA-Z0-9+]+://"
 _ARCHIVE = r"/vsi(?:zip|tar|gzip|7z|rar)/"
@@ -20,6 +23,10 @@ _VIRTUAL = (
     r"|curl|s3|gs|az|adls|oss|swift|hdfs|webhdfs)(?:_streaming)?[/?]"
 )
 _REQUESTS_AT_ONCE = 16
+
+
+class OddAnswerError(StorageError):
+    """A server's answer is final, and is not the file. For a guessed name, it means absent."""
 
 
 class Url(NamedTuple):
@@ -114,9 +121,11 @@ def suffix(location: str) -> str:
     return Path(shown(location)).suffix.lower()
 
 
-def each(ask: Callable[[str], Answer], locations: Sequence[str]) -> list[Answer]:
+def each(
+    ask: Callable[[str], Answer], locations: Sequence[str], remote: bool = False
+) -> list[Answer]:
     """An answer for each location. Servers are asked side by side."""
-    if len(locations) < 2 or not any(map(is_remote, locations)):
+    if len(locations) < 2 or not (remote or any(map(is_remote, locations))):
         return [ask(location) for location in locations]
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
         return list(pool.map(ask, locations))
@@ -138,6 +147,9 @@ def filesystem(location: str) -> tuple[Any, str]:
         require_extra("remote", "S3", "s3fs")
         if url.user or url.query:
             raise OptionError(f"give credentials for {shown(location)} in AWS_* variables")
+        from gpuhist.io.s3 import connect
+
+        return connect(), url.host + url.path
     try:
         return tuple(fsspec.core.url_to_fs(location, use_listings_cache=False))
     except (ImportError, ValueError) as error:

@@ -8,10 +8,10 @@ import rasterio
 
 from gpuhist.blocks import HostArray, Window
 from gpuhist.errors import OptionError
-from gpuhist.io import metadata
+from gpuhist.io import metadata, sidecars
 from gpuhist.io.datasets import gdal_settings
 from gpuhist.io.sink import Legend, MapFormat, Send, Sink, Write
-from gpuhist.io.staging import Stage
+from gpuhist.io.staging import Stage, exists
 
 MAX_PIXELS = 100_000_000
 
@@ -57,4 +57,10 @@ class PngSink(Sink):
                 file.write_colormap(1, legend.color_table)
         if not legend.tags.items() <= metadata.read(str(self._stage.file)).items():
             raise OSError("its sidecar is incomplete")  # of which GDAL only warns
+        transform = self._format.georeference.transform
+        if transform and exists(sidecars.shared_world_file(self._stage.target)):
+            # GDAL would prefer that to the .aux.xml, but prefers a .pgw to both.
+            a, b, c, d, e, f = transform
+            terms = (a, d, b, e, c + (a + b) / 2, f + (d + e) / 2)  # from the first pixel's centre
+            self._stage.file.with_suffix(".pgw").write_text("".join(f"{t}\n" for t in terms))
         self._stage.publish_file()

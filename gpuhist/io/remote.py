@@ -1,16 +1,27 @@
 """Remote files for tifffile and GDAL, through fsspec: one set of credentials and retries."""
 
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from posixpath import normpath, splitext
 from typing import Any
 
 from rasterio.abc import FileContainer
 
-from gpuhist.errors import GpuhistError, StorageError
-from gpuhist.io.locations import absolute, filesystem, scrubbed, shown, split
+from gpuhist.errors import GpuhistError, InputError, StorageError
+from gpuhist.io.locations import (
+    OddAnswerError,
+    filesystem,
+    scrubbed,
+    shown,
+    split,
+    suffix,
+)
 
 _READ_AHEAD = 1 << 16
+_ABSENT = (FileNotFoundError, PermissionError, OddAnswerError)  # a signed URL grants one file only
+_NETCDF = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
+_OTHER_HDF = (".h5", ".hdf5", ".kea", ".bag")
 
 
 @contextmanager
@@ -21,7 +32,21 @@ def requesting(location: str) -> Iterator[None]:
     except (GpuhistError, FileNotFoundError, PermissionError):
         raise
     except Exception as error:
-        raise StorageError(f"cannot reach {shown(location)}: {scrubbed(str(error))}") from None
+        cause = scrubbed(str(error))
+        if type(error).__name__ == "NoCredentialsError":
+            cause += "; give them in AWS_* variables, or for a public bucket set "
+            cause += "AWS_NO_SIGN_REQUEST=YES"
+        raise StorageError(f"cannot reach {shown(location)}: {cause}") from None
+
+
+def zarr_documents(location: str, names: Iterable[str]) -> Iterator[str]:
+    """Those of the metadata files named that a store has."""
+    files, path = filesystem(location)
+    for name in names:
+        with suppress(FileNotFoundError):
+            with requesting(location):
+                files.cat_file(f"{path}/{name}")
+            yield name
 
 
 class RemoteFile(io.RawIOBase):
@@ -71,50 +96,77 @@ class GdalView(FileContainer):  # type: ignore[misc]
         scheme, separator, rest = path.rpartition("://")
         self._prefix, self.path = scheme + separator, rest
         with requesting(location):
-            self._sizes: dict[str, int | None] = {rest: self._files.size(path)}
-        self._failures: list[OSError] = []
+            self._found: dict[str, Any] = {self.path: self._files.info(path)}
+        if not self._found[self.path].get("ranges", True):
+            raise StorageError(
+                f"the server of {shown(location)} does not serve byte ranges; download the file"
+            )
+        self._failures: list[Exception] = []
 
-    def location(self, name: str) -> str:
-        """Where a file lies, from the name that GDAL lists it by."""
-        if not name.startswith("/vsiriopener"):
-            return absolute(name)
-        path = name.split("/", 2)[2]
-        return str(split(self._location)._replace(path="/" + path.partition("/")[2]))
+    def location(self, path: str) -> str:
+        """The URL of a file in this view."""
+        on_server = self._stored(path).removeprefix(self._prefix).partition("/")[2]
+        return str(split(self._location)._replace(path=f"/{on_server}"))
+
+    def sidecars(self) -> list[str]:
+        """Those that can change values or validity, in far fewer requests than GDAL makes."""
+        names = [self.path + ending for ending in (".aux.xml", ".msk", ".MSK")]
+        names.append(splitext(self.path)[0] + ".hdr")
+        found = [self.location(name) for name in names if self.isfile(name)]
+        self.check()
+        return found
 
     def check(self) -> None:
         if self._failures:
             raise self._failures[0]
 
+    def _belongs(self, path: str) -> bool:
+        """GDAL also guesses names such as summary.txt, and rasterio asks for one called test."""
+        if suffix(self._location) == ".vrt":
+            return path.startswith(self.path.partition("/")[0] + "/")
+        return path.startswith(splitext(self.path)[0])
+
+    def _stored(self, path: str) -> str:
+        return self._prefix + (normpath(path) if "/../" in path else path)
+
     def size(self, path: str) -> int:
-        if path not in self._sizes:
-            self._sizes[path] = None
+        if path not in self._found:
+            self._found[path] = {"size": 0}
             try:
-                with requesting(self._prefix + path):
-                    self._sizes[path] = self._files.size(self._prefix + path)
+                if self._belongs(path):
+                    with suppress(*_ABSENT), requesting(self._stored(path)):
+                        self._found[path] = self._files.info(self._stored(path))
             except StorageError as error:
                 self._failures.append(error)
-            except (FileNotFoundError, PermissionError):  # a signed URL grants one file only
-                pass
-        return self._sizes[path] or 0
+        return int(self._found[path]["size"])
 
     def isfile(self, path: str) -> bool:
-        return path.startswith(self.path.partition("/")[0] + "/") and self.size(path) > 0
+        return self.size(path) > 0
 
-    def open(self, path: str, mode: str = "rb", **_: Any) -> io.BufferedReader:
+    def open(self, path: str, mode: str = "rb", **_: Any) -> io.BufferedIOBase:
         if not self.isfile(path):
             raise FileNotFoundError(path)
-        failures = self._failures
+        stored, failures = self._stored(path), self._failures
+        if not self._found[path].get("ranges", True):  # some servers send small files only whole
+            try:
+                return io.BytesIO(self._files.cat_file(stored))
+            except OSError as error:
+                failures.append(error)
+                return io.BytesIO()
 
         class Recorded(RemoteFile):
             def readinto(self, buffer: Any) -> int:
                 try:
-                    return 0 if failures else super().readinto(buffer)
-                except OSError as error:
+                    at_start = not self.tell()
+                    count = 0 if failures else super().readinto(buffer)
+                    if at_start and count:
+                        _refuse_netcdf(stored, bytes(buffer[:4]))
+                except (OSError, InputError) as error:
                     failures.append(error)
                     return 0
+                return count
 
-        raw = Recorded(self._files, self._prefix + path, self.size(path))
-        return io.BufferedReader(raw, _READ_AHEAD)
+        return io.BufferedReader(Recorded(self._files, stored, self.size(path)), _READ_AHEAD)
 
     def isdir(self, path: str) -> bool:
         return False
@@ -127,3 +179,9 @@ class GdalView(FileContainer):  # type: ignore[misc]
 
     def rm(self, path: str) -> None:
         raise PermissionError(path)
+
+
+def _refuse_netcdf(path: str, start: bytes) -> None:
+    """GDAL would read it on a thread of its own, which waits for Python for ever."""
+    if start in _NETCDF and suffix(path) not in _OTHER_HDF:
+        raise InputError(f"{path} is NetCDF, which is read from disk only; download the file")

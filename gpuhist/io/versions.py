@@ -2,15 +2,29 @@
 
 import hashlib
 import os
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuhist.errors import InputError
-from gpuhist.io.inputs import ZARR_MARKS, is_zarr
-from gpuhist.io.locations import container, each, filesystem, is_http, is_remote, shown, suffix
+from gpuhist.errors import GpuhistError, InputError
+from gpuhist.io.inputs import is_zarr
+from gpuhist.io.locations import (
+    ZARR_DOCUMENTS,
+    absolute,
+    container,
+    each,
+    filesystem,
+    is_http,
+    is_remote,
+    is_virtual,
+    shown,
+    suffix,
+)
 from gpuhist.io.source import reading
+
+_SAMPLES, _SAMPLE_BYTES = 4, 1 << 18
 
 
 class Version(NamedTuple):
@@ -21,25 +35,31 @@ class Version(NamedTuple):
 
 def with_members(files: Sequence[str]) -> list[str]:
     """Add what GDAL leaves out of its list: members of members, and their sidecars."""
-    found = dict.fromkeys(files)
-    unopened = [file for file in found if suffix(file) == ".vrt" or is_remote(file)]
-    while unopened:
-        new: list[str] = []
-        for file, listed in zip(unopened, each(_listed_by_gdal, unopened), strict=True):
-            if suffix(file) == ".vrt":
-                new += (member for member in listed if member not in found)
+    found, asked = dict.fromkeys(files), set[str]()
+    waiting = [file for file in found if suffix(file) == ".vrt" or is_remote(file)]
+    while waiting:
+        asked.update(waiting)
+        members: list[str] = []
+        for file, listed in zip(waiting, each(_read_with, waiting), strict=True):
             found |= dict.fromkeys(listed)
-        unopened = new
+            if suffix(file) == ".vrt":
+                members += listed
+        waiting = [member for member in dict.fromkeys(members) if member not in asked]
     return list(found)
 
 
-def _listed_by_gdal(location: str) -> list[str]:
+def _read_with(location: str) -> list[str]:
     from gpuhist.io.datasets import Dataset
 
     # A sidecar does not open alone, and a bad member is reported when it is read.
-    with suppress(InputError), reading(shown(location)), closing(Dataset(location)) as dataset:
-        if not is_zarr(location):
-            return dataset.files()
+    with suppress(InputError), reading(shown(location)):
+        if is_remote(location) and suffix(location) != ".vrt":
+            from gpuhist.io.remote import GdalView
+
+            return [] if is_zarr(location) else GdalView(location).sidecars()
+        if container(location):
+            with closing(Dataset(location)) as dataset:
+                return dataset.files()
     return []
 
 
@@ -48,50 +68,63 @@ def versions(files: Sequence[str]) -> list[Version]:
 
 
 def _version(location: str) -> Version:
-    stored = container(location)
-    if stored is None:
-        return Version(shown(location), lasting=False)
-    with reading(shown(location)):
-        try:
+    if is_virtual(location) and is_remote(url := absolute(location)):
+        # A VRT's member, which GDAL fetches itself, perhaps with rights that gpuhist lacks.
+        with suppress(GpuhistError):
+            return _version(url)
+    elif stored := container(location):
+        with reading(shown(location)), suppress(FileNotFoundError):
             return _remote_version(stored) if is_remote(stored) else _local_version(stored)
-        except FileNotFoundError:
-            return Version("absent", lasting=False)
+    return Version("unknown", lasting=False)
 
 
 def _local_version(location: str) -> Version:
-    digest = hashlib.sha256()
-    for path in sorted(_files_in(os.path.realpath(location))):
-        stat = os.stat(path)  # noqa: PTH116 (a store may have a million)
-        # Copying can keep the time of modification, but not that of change.
-        digest.update(repr((path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
-    return Version(digest.hexdigest())
+    path = Path(location).resolve()
+    if path.is_dir():
+        return _digest(sorted(_chunk_stamps(path)))
+    stat = path.stat()
+    # Copying can keep a file's size and time, so its content has a say: all of a small one's.
+    step = max(_SAMPLE_BYTES, (stat.st_size - _SAMPLE_BYTES) // (_SAMPLES - 1))
+    checksum = 0
+    with path.open("rb", buffering=0) as file:
+        for offset in range(0, stat.st_size, step):
+            file.seek(offset)
+            checksum = zlib.crc32(file.read(_SAMPLE_BYTES), checksum)
+    return _digest([str(path), stat.st_size, stat.st_mtime_ns, checksum])
 
 
-def _files_in(root: str) -> Iterator[str]:
-    if not Path(root).is_dir():
-        yield root
-    for folder, subfolders, names in os.walk(root):
+def _chunk_stamps(store: Path) -> Iterator[tuple[str, int, int, int]]:
+    """There are too many to read. Their time of change, unlike the other, cannot be copied."""
+    for folder, subfolders, names in os.walk(store):
         subfolders[:] = [name for name in subfolders if not name.endswith(".partial")]
-        yield from (f"{folder}/{name}" for name in names)
+        for name in names:
+            if name in ZARR_DOCUMENTS or not name.startswith("."):
+                stat = os.stat(f"{folder}/{name}")  # noqa: PTH116 (faster)
+                yield f"{folder}/{name}", stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+def _digest(facts: object) -> Version:
+    return Version(hashlib.sha256(repr(facts).encode()).hexdigest())
 
 
 def _remote_version(location: str) -> Version:
-    from gpuhist.io.remote import requesting
+    from gpuhist.io.remote import requesting, zarr_documents
 
     files, path = filesystem(location)
     with requesting(location):
+        entries = []
         if not is_zarr(location):
             entries = [files.info(path)]
-        elif is_http(location):  # which cannot list the chunks
-            documents = (f"{path}/{name}" for name in (*ZARR_MARKS, ".zattrs"))
-            entries = [files.info(url) for url in documents if files.isfile(url)]
-        else:
-            entries = list(files.find(path, detail=True).values())
+        elif not is_http(location):
+            with suppress(PermissionError):
+                entries = list(files.find(path, detail=True).values())
+        if not entries:  # the chunks cannot be listed
+            names = zarr_documents(location, ("zarr.json", ".zarray", ".zattrs"))
+            entries = [files.info(f"{path}/{name}") for name in names]
     keys = ("name", "size", "ETag", "LastModified")
     described = sorted([str(entry.get(key)) for key in keys] for entry in entries)
     dated = [entry.get("ETag") or entry.get("LastModified") for entry in entries]
-    return Version(
-        hashlib.sha256(repr(described).encode()).hexdigest(),
+    return _digest(described)._replace(
         lasting=bool(dated) and all(dated),
         changes=sum(entry.get("changes", 0) for entry in entries),
     )
