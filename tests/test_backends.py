@@ -164,7 +164,7 @@ def test_moments_of_many_bands(device, dtype, bands, products):
 def test_square_range_among_near_ties(device, center):
     """One colour, in every sign and order: float32 cannot tell their distances apart."""
     chance = np.random.default_rng(0)
-    colors = np.tile(np.int16([30_000, 29_999, 20_000, 1]), (20, 16, 1))
+    colors = noise((20, 1, 4), "int16", 0).repeat(16, axis=1)
     runs = chance.permuted(colors, axis=2) * chance.choice(np.int16([-1, 1]), colors.shape)
     for pixels in runs:  # one thread's share, so that no other makes up for its mistake
         squares = sum((pixels[:, band] - center[band]) ** 2 for band in range(4))
