@@ -8,10 +8,12 @@ from gpuhist.engine.arrays import ArrayScan
 from gpuhist.engine.runners import Progress
 from gpuhist.engine.scan import Scan
 from gpuhist.errors import OptionError
-from gpuhist.io.arrays import as_image, bare
+from gpuhist.io.arrays import bare
 from gpuhist.io.inputs import names_files
+from gpuhist.io.kinds import saved_histogram
+from gpuhist.io.locations import PathLike
 from gpuhist.model import Model
-from gpuhist.scans import array_scan
+from gpuhist.scans import array_scan, hold, reading_like
 from gpuhist.settings import Classes, CountOptions, FitOptions, ReadOptions, check
 
 
@@ -19,7 +21,6 @@ def histogram(
     source: Any,
     *,
     like: Histogram | Model | None = None,
-    mask: Any = None,
     progress: Progress | None = None,
     **options: Unpack[CountOptions],
 ) -> Histogram:
@@ -34,24 +35,28 @@ def histogram(
     ):
         raise OptionError("`like` sets the method and the bins; leave out `method`, `bins`, `clip`")
 
+    settings = reading_like(settings, binning)
+
     def count(scan: Scan) -> Histogram:
         if binning is None:
             found, counted = fitting.calibrate(scan, settings)
-            return fitting.count(counted, found)
-        binning.check_input("histogram", scan.name, scan.bands, scan.dtype)
-        return fitting.count(scan, binning)
+        else:
+            binning.check_input("histogram", scan.name, scan.bands, scan.dtype)
+            found, counted = binning, scan
+        counts = fitting.count(counted, found)
+        fitting.tell(scan, counts.strays)
+        return counts
 
-    if _are_files(source, mask):
+    if names_files(source):
         with files.counting(source, settings, binning, progress) as scan:
             return count(scan)
-    return count(array_scan(as_image(source, mask, settings), settings, binning))
+    return count(array_scan(hold(source, settings), settings, binning))
 
 
 def fit(
     source: Any,
     k: Classes = None,
     *,
-    mask: Any = None,
     progress: Progress | None = None,
     **options: Unpack[FitOptions],
 ) -> Model:
@@ -63,12 +68,14 @@ def fit(
     [16.0]
     """
     settings = check(options, FitOptions, k=k)
-    if isinstance(source, Histogram) and mask is None:
+    if saved := saved_histogram(source):
+        source = Histogram.load(saved)
+    if isinstance(source, Histogram):
         return fitting.fit_histogram(source, settings)
-    if _are_files(source, mask):
+    if names_files(source):
         with files.counting(source, settings, None, progress) as stored:
             return files.fit_stored(stored, settings)
-    scan = array_scan(as_image(source, mask, settings), settings)
+    scan = array_scan(hold(source, settings), settings)
     if not isinstance(scan, ArrayScan):
         return fitting.fit_scan(scan, settings)
     with scan.session():
@@ -80,18 +87,21 @@ def segment(
     k: Classes = None,
     *,
     smooth: int | None = None,
-    mask: Any = None,
+    model: Model | PathLike | None = None,
     **options: Unpack[FitOptions],
 ) -> Any:
     """Fit and label an array `(y, x)` or `(y, x, band)`: NumPy, CuPy, Dask or xarray.
 
+    With `model`, nothing is fitted.
     Returns uint8 `(y, x)` of the same kind, with classes 1 to k and 0 for nodata.
 
     >>> segment(np.uint8([[10, 10, 100, 100, 200, 200]]), k=3).tolist()
     [[1, 1, 2, 2, 3, 3]]
     """
     settings = check(options, FitOptions, k=k, smooth=smooth)
-    held = as_image(image, mask, settings)
+    if given := files.given_model(model, settings):
+        return given.label(image, settings)
+    held = hold(image, settings)
     return held.wrap(segmenting.segment_scan(array_scan(held, settings), settings), 0)
 
 
@@ -100,7 +110,6 @@ def segment_stack(
     k: Classes = None,
     *,
     smooth: int | None = None,
-    mask: Any = None,
     **options: Unpack[FitOptions],
 ) -> Any:
     """`segment` each image of `(image, y, x)` or `(image, y, x, band)`, with a model each.
@@ -112,27 +121,20 @@ def segment_stack(
     [[[1, 1, 2]], [[1, 2, 2]]]
     """
     settings = check(options, FitOptions, k=k, smooth=smooth)
-    return segmenting.segment_stack(bare(images), None if mask is None else bare(mask), settings)
+    return segmenting.segment_stack(bare(images), settings)
 
 
-def distance_map(
-    image: Any, *, mask: Any = None, clip: bool = True, **options: Unpack[ReadOptions]
-) -> Any:
+def distance_map(image: Any, *, clip: bool = True, **options: Unpack[ReadOptions]) -> Any:
     """Each pixel's distance from the mean, as uint8 levels from 0 to 255. Nodata gives 0.
 
     >>> distance_map(np.uint8([[[0, 0, 0], [30, 30, 30], [90, 90, 90]]])).tolist()
     [[191, 0, 255]]
     """
     settings = check(options, ReadOptions, method="distance", clip=clip)
-    held = as_image(image, mask, settings)
+    held = hold(image, settings)
     scan = array_scan(held, settings)
     projection = fitting.calibrate(scan, settings)[0].scale.projection
     assert projection
-    return held.wrap(scan.level_map(projection), None)
-
-
-def _are_files(source: Any, mask: Any) -> bool:
-    are_files = names_files(source)
-    if mask is not None and (are_files or isinstance(source, Histogram)):
-        raise OptionError("`mask` applies to arrays; a file has its own mask, alpha or nodata")
-    return are_files
+    levels = scan.level_map(projection)
+    fitting.tell(scan)
+    return held.wrap(levels, None)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from gpuhist.errors import InputError
-from gpuhist.rules import Bins, Fences, Matrix, Projection, Rounding, as_matrix, has_levels
+from gpuhist.rules import Bins, Bounds, Fences, Matrix, Projection, Rounding, as_matrix, has_levels
+from gpuhist.settings import MAX_BANDS, MAX_BINS
 
 
 @dataclass(frozen=True)
@@ -23,13 +24,16 @@ class Scale:
 
 @dataclass(frozen=True)
 class Binning:
-    """`dtype` is None for counts that came without an image; `bands` is the option as given."""
+    """`dtype` is None for counts that came without an image. `bands` count from 1, and are None for
+    the method's default; `names` has each band's, or ""; `literal` is as in Settings."""
 
     method: str
     dtype: str | None
     band_count: int
     bands: tuple[int, ...] | None
     scale: Scale
+    names: tuple[str, ...] = ()
+    literal: bool = False
 
     @property
     def input(self) -> str:
@@ -39,7 +43,7 @@ class Binning:
         if bands != self.band_count or not (self.dtype is None or _alike(self.dtype, dtype)):
             raise InputError(
                 f"the {what} is of {self.input}, but {name} gives {describe(bands, dtype.name)}; "
-                f"choose `bands` to match, or make a new {what}"
+                f"choose `bands`, or give `scale`, to match, or make a new {what}"
             )
 
     def adds_to(self, other: "Binning") -> bool:
@@ -53,20 +57,23 @@ class Binning:
         for holder, key in ((scale, "bins"), (scale, "fences"), (scale["projection"], "rounding")):
             if holder and holder[key]:
                 holder[key] = holder[key]._asdict()
-        if scale["projection"]:
-            del scale["projection"]["bounds"]
+        if scale["projection"] and (bounds := scale["projection"]["bounds"]):
+            scale["projection"]["bounds"] = bounds._asdict()
         return {**stored, **scale}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Binning":
         """Kernels trust these values, so every shape is checked here."""
         count = int(stored["band_count"])
-        projection = stored["projection"] and _projection(stored["projection"], count)
+        require(0 < count <= MAX_BANDS, "band_count")
+        projection = (
+            None if stored["projection"] is None else _projection(stored["projection"], count)
+        )
         outputs = projection.outputs if projection else count
-        bins, fences, restore = stored["bins"], stored["fences"], stored["restore"]
+        bins, fences, restore = (stored[key] or None for key in ("bins", "fences", "restore"))
         if bins:
             bins = Bins(_finite(bins["low"]), _finite(bins["width"]), int(bins["size"]))
-            require(bins.width > 0 and bins.size > 0 and outputs == 1, "bins")
+            require(bins.width > 0 and 0 < bins.size <= MAX_BINS and outputs == 1, "bins")
         else:
             levels = projection.dtype.name if projection else stored["dtype"]
             require(outputs == 3 and levels == "uint8", "colour table")
@@ -75,11 +82,15 @@ class Binning:
             fences = Fences(lows, highs, bool(fences["projected"]))
             require(len(fences.lows) == (outputs if fences.projected else count), "fences")
         restore = restore and as_matrix(numbers(restore, "restore", 4, count))
-        bands = stored["bands"] and tuple(map(int, stored["bands"]))
+        bands = tuple(map(int, stored["bands"])) if stored["bands"] else None
         require(not bands or (len(bands) == count and min(bands) > 0), "bands")
-        dtype = stored["dtype"] and np.dtype(stored["dtype"]).name
+        dtype = None if stored["dtype"] is None else np.dtype(stored["dtype"]).name
+        require(dtype is None or np.dtype(dtype).kind in "biuf", "dtype")
+        names = tuple(map(str, stored["names"]))
+        require(len(names) in (0, count), "names")
+        scale = Scale(projection, bins, fences, restore)
         return cls(
-            str(stored["method"]), dtype, count, bands, Scale(projection, bins, fences, restore)
+            str(stored["method"]), dtype, count, bands, scale, names, bool(stored["literal"])
         )
 
 
@@ -130,4 +141,8 @@ def _projection(stored: Mapping[str, Any], bands: int) -> Projection:
             span > 0 and (rounding.dtype == "float64" or has_levels(np.dtype(rounding.dtype))),
             "rounding",
         )
-    return Projection(stored["kind"], weights, rounding, _finite(stored["offset"]))
+    bounds = stored["bounds"] and Bounds(
+        *(_finite(stored["bounds"][key]) for key in Bounds._fields)
+    )
+    offset = _finite(stored["offset"])
+    return Projection(stored["kind"], weights, rounding or None, offset, bounds or None)

@@ -1,8 +1,9 @@
 """Pixels in memory: a block of them, and where it lies in its image."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = Any  # a NumPy or a CuPy array, whichever the backend in use holds
@@ -19,6 +20,9 @@ class Block(NamedTuple):
     def nbytes(self) -> int:
         return sum(part.nbytes for part in self if part is not None)
 
+    def validity(self) -> HostArray:
+        return np.ones(self.pixels.shape[:2], bool) if self.valid is None else self.valid
+
     def crop(self, index: Any) -> "Block":
         return Block(self.pixels[index], None if self.valid is None else self.valid[index])
 
@@ -30,6 +34,11 @@ class Window(NamedTuple):
     left: int
     bottom: int
     right: int
+
+    @classmethod
+    def around(cls, windows: Sequence["Window"]) -> "Window":
+        tops, lefts, bottoms, rights = zip(*windows, strict=True)
+        return cls(min(tops), min(lefts), max(bottoms), max(rights))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -75,6 +84,13 @@ class Window(NamedTuple):
         for top in range(self.top // rows * rows, self.bottom, rows):
             for left in range(self.left // columns * columns, self.right, columns):
                 yield Window(top, left, top + rows, left + columns)
+
+    def snapped(self, rows: int, columns: int) -> "Window":
+        """Grown to whole cells of that grid."""
+        top, left = self.top // rows * rows, self.left // columns * columns
+        return Window(
+            top, left, self.bottom + -self.bottom % rows, self.right + -self.right % columns
+        )
 
     def split(self, rows: int, columns: int) -> list["Window"]:
         """This window, cut along the grid lines."""

@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuhist import documents
-from gpuhist.backends import cpu, holding
+from gpuhist.backends import cpu
 from gpuhist.binning import Binning, Scale, require
 from gpuhist.blocks import HostArray
 from gpuhist.colors import COLORS, from_codes
 from gpuhist.errors import InputError, OptionError
+from gpuhist.io.archives import read_array
+from gpuhist.io.arrays import beside
 from gpuhist.io.locations import PathLike, absolute, shown
 from gpuhist.io.staging import load_bytes, save_bytes
 from gpuhist.rules import Bins
@@ -38,7 +40,7 @@ class Histogram:
     @classmethod
     def from_counts(cls, counts: ArrayLike) -> "Histogram":
         """From the counts of the levels 0, 1, 2, ..., padded to 256 or 65,536 if fewer."""
-        given = np.asarray(holding(counts).download(counts))
+        given = np.asarray(beside(counts, None))
         whole = given.dtype.kind in "iuf" and np.isfinite(given).all() and not (given % 1).any()
         if given.ndim != 1 or not 0 < len(given) <= MAX_BINS or not whole or given.min() < 0:
             raise InputError(f"counts must be 1 to {MAX_BINS:,} whole numbers, none negative")
@@ -46,7 +48,10 @@ class Histogram:
             raise InputError("the counts are too large: their sum times their number passes 2**63")
         size = next(size for size in (256, 1 << 16, len(given)) if size >= len(given))
         padded = np.pad(given.astype(np.int64), (0, size - len(given)))
-        return cls(Binning("gray", None, 1, None, Scale(None, Bins(0, 1, size))), Counts(padded))
+        return cls(
+            Binning("gray", None, 1, None, Scale(None, Bins(0, 1, size)), literal=True),
+            Counts(padded),
+        )
 
     @property
     def method(self) -> str:
@@ -155,12 +160,15 @@ class Histogram:
         with documents.understanding("histogram", name):
             if not content.startswith(b"PK"):
                 raise ValueError("it is not a NumPy archive")
-            archive = np.load(io.BytesIO(content))
-            header = documents.parse("histogram", str(archive["header"]), name)
+            text = read_array(content, "header", kinds="U", most_values=COLORS)
+            header = documents.parse("histogram", str(text), name)
             binning = Binning.from_dict(header["input"])
-            counts, codes, bins = archive["counts"].astype(np.int64), None, binning.scale.bins
+            counts = read_array(content, "counts", kinds="iu", most_values=COLORS)
+            counts, codes, bins = counts.astype(np.int64, copy=False), None, binning.scale.bins
             if bins is None:
-                codes = archive["codes"].astype(np.uint32)
+                codes = read_array(content, "codes", kinds="iu", most_values=COLORS)
+                codes = codes.astype(np.uint32, copy=False)
+                require(codes.ndim == 1, "codes")
                 require((codes[1:] > codes[:-1]).all() and (codes < COLORS).all(), "codes")
             shape = (bins.size,) if bins else np.shape(codes)  # type: ignore[arg-type]
             require(counts.shape == shape and (counts >= 0).all(), "counts")

@@ -4,12 +4,10 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
-from zipfile import BadZipFile
-from zlib import error as ZlibError
 
 from gpuhist.errors import GpuhistError, InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def dump(kind: str, content: Mapping[str, Any], indent: int | None = None) -> str:
@@ -23,28 +21,30 @@ def parse(kind: str, text: str | bytes, name: str) -> Mapping[str, Any]:
         raise ValueError(f'it does not say "format": "gpuhist-{kind}"')
     if not isinstance(version := content["format_version"], int | float):
         raise ValueError(f"`format_version` must be a number, not {version!r}")
+    if version == 1:
+        return _from_version_1(content)
     if version != FORMAT_VERSION:
         raise InputError(
-            f"{name} has format version {version!r}, and this gpuhist reads version "
+            f"{name} has format version {version!r}, and this gpuhist reads up to version "
             f"{FORMAT_VERSION}; upgrade gpuhist"
         )
     return content
+
+
+def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
+    """It was made from stored values, with no band names and nothing inferred."""
+    binning = {**content["input"], "names": [], "literal": True}
+    if binning["projection"]:
+        binning["projection"] = {**binning["projection"], "bounds": None}
+    return {**content, "input": binning, "extent": None}
 
 
 @contextmanager
 def understanding(kind: str, name: str) -> Iterator[None]:
     try:
         yield
-    except GpuhistError:
+    except (GpuhistError, MemoryError):
         raise
-    except (
-        BadZipFile,
-        EOFError,
-        LookupError,
-        OverflowError,
-        TypeError,
-        ValueError,
-        ZlibError,
-    ) as error:
+    except Exception as error:  # json and zipfile raise many kinds
         cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
         raise InputError(f"{name} is not a whole gpuhist {kind}: {cause}") from None

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
@@ -11,21 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from gpuhist import backends
-from gpuhist.blocks import Block, HostArray, Window
+from gpuhist.blocks import HostArray, Window
 from gpuhist.engine import plan
 from gpuhist.engine.runners import Channel, Part, runner_for
 from gpuhist.engine.threads import cores, in_parallel
 from gpuhist.errors import InputError, OptionError
-from gpuhist.io.arrays import as_image, is_lazy
-from gpuhist.io.inputs import expand, names_files
-from gpuhist.io.opening import open_mosaic
-from gpuhist.io.source import Raster, Reader
-from gpuhist.io.validity import Selection, to_block
-from gpuhist.methods import select
+from gpuhist.io.arrays import Held
+from gpuhist.io.inputs import names_files
+from gpuhist.io.opening import CLASS_MAP, open_mosaic
+from gpuhist.io.source import Raster, Source
+from gpuhist.io.validity import Selection
 from gpuhist.methods.base import data_bands
 from gpuhist.metrics import Scores, scores
-from gpuhist.settings import Settings
 
 MAX_CLASSES = 4096
 Ignored = float | str | Iterable[Any] | None
@@ -78,31 +75,17 @@ def evaluate(labels: Any, truth: Any, *, ignore: Ignored = None) -> Scores:
 
 
 def _as_map(given: Any, name: str) -> _Map:
+    source: Source
     if names_files(given):
-        source = open_mosaic(expand(given), Settings(), as_colors=False)
-        raster, opener = source.raster, source.open
+        source = open_mosaic(given, CLASS_MAP, as_colors=False)
     else:
-        image = as_image(given, None, Settings())
-        pixels = image.pixels
-        rows, columns = pixels.chunksize[:2] if is_lazy(pixels) else (1, pixels.shape[1])
-        raster = Raster(name, pixels.shape[:2], pixels.dtype, image.roles, (rows, columns))
-        opener = partial(_open_array, pixels, image.nodata)
+        source = Held(given, CLASS_MAP, name)
+    raster = source.raster
     bands = data_bands(raster.roles)
     if len(bands) != 1 and (len(bands) != 3 or raster.dtype.kind not in "iu"):
         raise InputError(f"{raster.name} must be one band of class numbers, or 8-bit RGB")
-    selection = select(raster.name, raster.roles, bands, None, None)
-    return _Map(raster, partial(opener, selection), len(bands) == 3)
-
-
-@contextmanager
-def _open_array(pixels: Any, nodata: float | None, selection: Selection) -> Iterator[Reader]:
-    def read(window: Window) -> Block:
-        raw = pixels[window.slices]
-        raw = raw.compute() if is_lazy(raw) else raw
-        block = to_block(raw, None, selection._replace(nodata=nodata))
-        return backends.moved(block, backends.load("cpu"))
-
-    yield read
+    selection = Selection.of_data(raster.roles)._replace(bands=bands)
+    return _Map(raster, partial(source.open, selection), len(bands) == 3)
 
 
 def _check_alignment(ours: Raster, theirs: Raster) -> None:

@@ -1,8 +1,7 @@
 """The calls that go from files to files."""
 
 import json
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
@@ -14,25 +13,24 @@ from gpuhist.engine.runners import Progress, client_for
 from gpuhist.engine.scan import no_valid_pixels
 from gpuhist.engine.stored import StoredScan
 from gpuhist.engine.writing import LevelMap, write_map
-from gpuhist.errors import Notice, OptionError
+from gpuhist.errors import OptionError
 from gpuhist.identity import Snapshot
-from gpuhist.io import metadata
-from gpuhist.io.inputs import Inputs, expand
+from gpuhist.io import labelled, metadata
+from gpuhist.io.inputs import Inputs, locations
 from gpuhist.io.locations import PathLike, absolute, shown
-from gpuhist.io.opening import open_mosaic, open_to_count
+from gpuhist.io.opening import open_array, open_mosaic, open_to_count
 from gpuhist.io.sink import Legend, MapFormat, Sink
-from gpuhist.io.source import Source
 from gpuhist.model import Model
 from gpuhist.outputs import check_output, output
 from gpuhist.result import Result
-from gpuhist.scans import stored_scan
+from gpuhist.scans import reading_like, stored_scan
 from gpuhist.settings import Classes, FitOptions, ReadOptions, Settings, check
 
-_FIT_OPTIONS = ("k", "method", "solver", "init", "max_iter", "bins", "space", "clip")
+_FIT_OPTIONS = ("k", "method", "solver", "init", "max_iter", "bins", "space", "clip", "thresholds")
 
 
 def segment_file(
-    source: Inputs,
+    source: Any,
     output: PathLike,
     k: Classes = None,
     *,
@@ -43,21 +41,21 @@ def segment_file(
     progress: Progress | None = None,
     **options: Unpack[FitOptions],
 ) -> Result:
-    """Write the class map of a mosaic: a file, a Zarr store, several files or a folder.
+    """Write the class map of a mosaic: a file, a Zarr store, several files, a folder or an array.
 
     `output` ends in .tif, .zarr or .png, and appears only when it is complete. With `model`,
     nothing is fitted. `resume` continues an interrupted job whose output is Zarr.
     """
     settings = check(options, FitOptions, k=k, smooth=smooth)
     job = Job(
-        expand(source), absolute(output), settings, given_model(model, settings), overwrite, resume
+        _images(source), absolute(output), settings, given_model(model, settings), overwrite, resume
     )
     with client_for(settings.scheduler) as client:
         return job.segment(client, progress)
 
 
 def distance_file(
-    source: Inputs,
+    source: Any,
     output: PathLike,
     *,
     clip: bool = True,
@@ -68,9 +66,14 @@ def distance_file(
     """Write a mosaic's distance map. Returns the `mean` colour, and the distances that
     are levels 0 and 255 as `range`. Level 0 is a value, so nodata is written as a mask."""
     settings = check(options, ReadOptions, method="distance", clip=clip)
-    job = Job(expand(source), absolute(output), settings, None, overwrite)
+    job = Job(_images(source), absolute(output), settings, None, overwrite)
     with client_for(settings.scheduler) as client:
         return job.distance(client, progress)
+
+
+def _images(source: Any) -> list[str] | Any:
+    is_array = hasattr(source, "dtype") or labelled.is_dataset(source)
+    return source if is_array else locations(source)
 
 
 def given_model(model: Model | PathLike | None, settings: Settings) -> Model | None:
@@ -95,27 +98,14 @@ def counting(
 
 def fit_stored(scan: StoredScan, settings: Settings) -> Model:
     model = fitting.fit_scan(scan, settings)
-    _notice_collar(scan)
     return replace(model, colors=palette.mean_colors(model, scan.previews))
-
-
-def _notice_collar(scan: StoredScan) -> None:
-    for source, preview in zip(scan.sources, scan.previews, strict=True):
-        if (value := preview.collar()) is not None:
-            warnings.warn(
-                f"{source.raster.name} has a {'white' if value else 'black'} border that it does "
-                f"not declare as nodata, so it counts as data; --nodata {value} leaves it out",
-                Notice,
-                stacklevel=2,
-            )
-            return
 
 
 @dataclass(frozen=True)
 class Job:
-    """One output, from the files of one mosaic."""
+    """One output, from the files and folders of one mosaic, or from an array."""
 
-    images: Sequence[str]
+    images: list[str] | Any
     target: str
     settings: Settings
     model: Model | None
@@ -123,8 +113,12 @@ class Job:
     resume: bool = False
 
     def fingerprint(self) -> str | None:
-        source = open_mosaic(list(self.images), self.settings)
+        source = open_mosaic(self.images, self._reading)
         return Snapshot(self.images, source.raster).fingerprint(self.settings, self.model)
+
+    @property
+    def _reading(self) -> Settings:
+        return reading_like(self.settings, self.model.binning if self.model else None)
 
     def segment(
         self,
@@ -133,13 +127,11 @@ class Job:
         threads: int | None = None,
         in_batch: bool = False,
     ) -> Result:
-        source, snapshot = self._open()
         model, settings = self.model, self.settings
-        like = model.binning if model else None
-        scan = stored_scan([source], settings, like, client, progress, threads)
+        scan, snapshot = self._scan(client, progress, threads)
         if model:
             model.binning.check_input("model", scan.name, scan.bands, scan.dtype)
-        raster, preview = source.raster, scan.previews[0]
+        raster, preview = scan.raster, scan.previews[0]
         with self._output(snapshot, MapFormat("labels", raster.shape, raster.georeference)) as (
             sink,
             journal,
@@ -155,7 +147,8 @@ class Job:
             if self.model:
                 if not counts.any():
                     raise no_valid_pixels(scan.name)
-                _notice_collar(scan)
+                model.note_misfit(scan, preview.used[preview.valid])
+            fitting.tell(scan)
             if model.colors is None:
                 model = replace(model, colors=palette.mean_colors(model, [preview]))
             tags = {metadata.MODEL: model.to_json(), metadata.COUNTS: json.dumps(counts.tolist())}
@@ -163,25 +156,31 @@ class Job:
                 tags[metadata.JOB] = fingerprint
             sink.finish(Legend(palette.own_colors(model).tolist(), tags))
         return Result(
-            model, counts, shown(self.target), scan.device, settings.smooth, raster, preview
+            model=model,
+            counts=counts,
+            output=shown(self.target),
+            device=scan.device,
+            smooth=settings.smooth,
+            source=raster,
+            preview=preview,
+            bands=scan.meaning.numbers,
+            band_names=scan.meaning.names,
+            notes=tuple(scan.meaning.notes),
         )
 
     def distance(self, client: Any, progress: Progress | None) -> dict[str, Any]:
-        source, snapshot = self._open()
-        scan, raster = stored_scan([source], self.settings, None, client, progress), source.raster
-        declared = raster.masked or raster.nodata or self.settings.nodata is not None
-        masked = bool(declared or "alpha" in raster.roles or raster.dtype.kind == "f")
-        with self._output(
-            snapshot, MapFormat("distance", raster.shape, raster.georeference, masked)
-        ) as (
-            sink,
-            _,
-        ):
+        scan, snapshot = self._scan(client, progress)
+        with snapshot.explaining():
             projection = fitting.calibrate(scan, self.settings)[0].scale.projection
-            assert projection
-            rounding = projection.rounding
-            assert rounding
-            _notice_collar(scan)
+        assert projection
+        rounding, raster, selection = projection.rounding, scan.raster, scan.meaning.selection
+        assert rounding
+        fitting.tell(scan)
+        declared = raster.masked or any(band.nodata for band in raster.bands)
+        may_be_nan = raster.dtype.kind == "f"
+        masked = bool(declared or may_be_nan or selection.findings or selection.alpha is not None)
+        map_format = MapFormat("distance", raster.shape, raster.georeference, masked)
+        with self._output(snapshot, map_format) as (sink, _):
             write_map(scan, LevelMap(projection, masked), sink)
             low = rounding.lows[0]
             scale = {
@@ -191,10 +190,18 @@ class Job:
             sink.finish(Legend(None, {"GPUHIST_DISTANCE": json.dumps(scale)}))
         return {"method": "distance", "device": scan.device, **scale, "output": shown(self.target)}
 
-    def _open(self) -> tuple[Source, Snapshot]:
-        check_output(self.target, self.images, self.overwrite, self.resume)
-        source = open_mosaic(list(self.images), self.settings)
-        return source, Snapshot(self.images, source.raster)
+    def _scan(
+        self, client: Any, progress: Progress | None, threads: int | None = None
+    ) -> tuple[StoredScan, Snapshot]:
+        settings, named = self._reading, self.images if isinstance(self.images, list) else []
+        if named:
+            source = open_mosaic(named, settings)
+        else:  # it stays here, and only a Dask array's own chunks are computed on the cluster
+            source, client = open_array(self.images, settings, client), None
+        snapshot = Snapshot(named, source.raster)
+        check_output(self.target, snapshot.files, self.overwrite, self.resume)
+        like = self.model.binning if self.model else None
+        return stored_scan([source], settings, like, client, progress, threads), snapshot
 
     def _output(
         self, snapshot: Snapshot, map_format: MapFormat

@@ -14,12 +14,16 @@ from gpuhist.counts import Histogram
 from gpuhist.engine.scan import Scan, no_valid_pixels
 from gpuhist.engine.table import TableScan
 from gpuhist.errors import Notice, OptionError
+from gpuhist.io.meaning.meaning import Meaning
+from gpuhist.io.validity import Selection
+from gpuhist.methods.strays import without_far_levels
 from gpuhist.model import Model
 from gpuhist.rules import Bins, has_levels
-from gpuhist.settings import Settings
+from gpuhist.settings import ReadOptions, Settings
 from gpuhist.solvers import color
 from gpuhist.solvers.choose_k import LARGEST_K
 from gpuhist.solvers.levels import solve_levels, too_few_values
+from gpuhist.tallies import Counts
 
 
 def has_table(scan: Scan) -> bool:
@@ -31,24 +35,41 @@ def calibrate(scan: Scan, settings: Settings) -> tuple[Binning, Scan]:
     """Choose the bins. Also returns the scan to count, which may be a table of the pixels."""
     method = methods.for_bands(settings, scan.bands)
     methods.check_options(method, settings)
+    meaning = scan.meaning
     if scan.streamed and method.measures and has_table(scan):
         table = scan.count(None, None if scan.is_rgb8 else Bins.of_levels(scan.dtype))
         scan = TableScan(table, scan.dtype, scan.name)
+        scan.meaning = meaning
     scale = method.calibrate(scan, settings)
-    return Binning(method.name, scan.dtype.name, scan.bands, settings.bands, scale), scan
+    bands = meaning.numbers if meaning.chosen else None
+    described = scan.dtype.name, scan.bands, bands, scale, meaning.names, meaning.literal
+    return Binning(method.name, *described), scan
 
 
 def count(scan: Scan, binning: Binning) -> Histogram:
     scale = binning.scale
-    histogram = Histogram(binning, scan.count(scale.projection, scale.bins, scale.fences))
-    if histogram.strays:
-        warnings.warn(
-            f"{scan.name} has {histogram.strays:,} stray pixels, far from all the rest. They get "
-            "labels, but are left out of the fit; clip=False (--no-clip) keeps them in",
-            Notice,
-            stacklevel=4,
-        )
-    return histogram
+    return Histogram(binning, scan.count(scale.projection, scale.bins, scale.fences))
+
+
+def strays_note(name: str, strays: int) -> str:
+    return (
+        f"{name} has {strays:,} stray pixels, far from all the rest. They get labels, "
+        "but are left out of the fit; clip=False (--no-clip) keeps them in"
+    )
+
+
+def tell(scan: Scan, strays: int = 0) -> None:
+    """Give the user the notes on an image that has been read."""
+    if strays:
+        scan.meaning.notes.append(strays_note(scan.name, strays))
+    scan.meaning.tell()
+
+
+def clips_levels(binning: Binning, settings: Settings) -> bool:
+    """Whether the counts are of plain 16-bit levels, whose strays are found without a pass."""
+    scale = binning.scale
+    plain = binning.method == "gray" and binning.dtype in ("uint16", "int16")
+    return plain and settings.clip and not (binning.literal or scale.fences or settings.thresholds)
 
 
 def fit_scan(scan: Scan, settings: Settings, backend: Backend | None = None) -> Model:
@@ -58,6 +79,7 @@ def fit_scan(scan: Scan, settings: Settings, backend: Backend | None = None) -> 
 
 def fit_calibrated(scan: Scan, binning: Binning, settings: Settings, backend: Backend) -> Model:
     model = solve(count(scan, binning), settings, backend, scan.name)
+    tell(scan, model.strays)
     if model.space and scan.bands > 3:  # three components do not tell every band's mean
         classes = scan.class_moments(model.labeller(), binning.scale.fences)
         pairs = zip(classes, model.centers, strict=True)
@@ -69,13 +91,17 @@ def fit_calibrated(scan: Scan, binning: Binning, settings: Settings, backend: Ba
 def fit_histogram(histogram: Histogram, settings: Settings) -> Model:
     """Counts of plain colours or levels serve any method; others, only their own."""
     binning, backend = histogram.binning, backends.choose(settings.device)
-    if unused := settings.given("bands", "nodata", "channel_axis", "select", "scheduler", "clip"):
+    of_images = sorted(ReadOptions.__optional_keys__ - {"device", "memory"})
+    if unused := settings.given(*of_images):
         raise OptionError(f"`{unused[0]}` applies to an image, not to a histogram")
     if settings.method in ("auto", binning.method):
         if settings.bins:
             raise OptionError("`bins` applies to an image; a histogram has its own")
         methods.check_options(methods.named(binning.method), settings)
-        return solve(histogram, settings, backend, "the histogram")
+        model = solve(histogram, settings, backend, "the histogram")
+        if model.strays > histogram.strays:
+            warnings.warn(strays_note("the histogram", model.strays), Notice, stacklevel=3)
+        return model
     dtype = np.dtype(binning.dtype or ("uint8" if len(histogram.counts) == 256 else "uint16"))
     if (
         binning.scale.projection
@@ -87,42 +113,61 @@ def fit_histogram(histogram: Histogram, settings: Settings) -> Model:
             f"{settings.method}; count with method={settings.method!r}"
         )
     scan = TableScan(histogram.table, dtype, "the histogram")
-    return fit_scan(scan, replace(settings, bands=binning.bands), backend)
+    places = tuple(band - 1 for band in binning.bands or range(1, scan.bands + 1))
+    scan.meaning = Meaning(
+        Selection(places), binning.names, bool(binning.bands), binning.literal, scan.sample
+    )
+    return fit_scan(scan, settings, backend)
 
 
 def solve(histogram: Histogram, settings: Settings, backend: Backend, name: str) -> Model:
     distinct, k = int(np.count_nonzero(histogram.counts)), settings.classes
     if not distinct:
         raise no_valid_pixels(name)
+    if clips_levels(histogram.binning, settings):
+        kept = without_far_levels(histogram.counts[None], 1 if k == "auto" else k, np)[0]
+        strays = histogram.strays + histogram.total - int(kept.sum())
+        histogram = Histogram(histogram.binning, Counts(kept, strays=strays))
     if k == "auto":
         k = histogram.partitions(LARGEST_K, settings.space).best_k()
-    if distinct < k:
+    if distinct < k and not settings.thresholds:
         raise too_few_values(name, distinct, k)
     bins = histogram.binning.scale.bins
     if bins is None:
         return _solve_colors(histogram, k, settings, backend)
 
-    found = solve_levels(backend.upload(histogram.counts[None]), bins, k, settings, backend)
-    centers, history, iterations = (backend.download(part)[0] for part in found)
-    thresholds, values, counts = (
-        backend.download(found.thresholds)[0],
-        bins.values,
-        histogram.counts,
-    )
+    values, counts = bins.values, histogram.counts
+    if settings.thresholds:
+        solver, thresholds, history = "fixed", np.array(settings.thresholds), np.zeros(0)
+        centers = _means_between(thresholds, values, counts)
+    else:
+        found = solve_levels(backend.upload(counts[None]), bins, k, settings, backend)
+        centers, history, iterations = (backend.download(part)[0] for part in found)
+        solver, history = "lloyd" if settings.iterates else "exact", history[:iterations].copy()
+        thresholds = backend.download(found.thresholds)[0]
     classes = np.searchsorted(thresholds, values)
     sizes = np.zeros(k, np.int64)
     np.add.at(sizes, classes, counts)
     return Model(
         histogram.binning,
-        "lloyd" if settings.iterates else "exact",
+        solver,
         centers,
         thresholds,
-        history[:iterations].copy(),
+        history,
         float((counts * (values - centers[classes]) ** 2).sum()),
         sizes,
         histogram.strays,
+        extent=values[np.flatnonzero(counts)[[0, -1]]][:, None],
         histogram=histogram,
     )
+
+
+def _means_between(thresholds: HostArray, values: HostArray, counts: HostArray) -> HostArray:
+    """An empty class has the middle of its thresholds."""
+    classes, k = np.searchsorted(thresholds, values), len(thresholds) + 1
+    sizes, sums = np.bincount(classes, counts, k), np.bincount(classes, counts * values, k)
+    ends = np.pad(thresholds, 1, mode="edge")
+    return np.where(sizes > 0, sums / np.maximum(sizes, 1), (ends[:-1] + ends[1:]) / 2)
 
 
 def _solve_colors(histogram: Histogram, k: int, settings: Settings, backend: Backend) -> Model:
@@ -158,6 +203,7 @@ def _solve_colors(histogram: Histogram, k: int, settings: Settings, backend: Bac
         histogram.strays,
         space,
         points,
+        extent=np.array([[plane.min(), plane.max()] for plane in colors.T], np.float64).T,
         histogram=histogram,
     )
 

@@ -28,7 +28,7 @@ class Snapshot:
         self._versions = versions(self.files)
         self._images = [shown(image) for image in images]
         # A Zarr array takes these from its groups, which are not among its files.
-        self._described = [repr((r.shape, r.roles, r.nodata, r.georeference)) for r in rasters]
+        self._described = [repr((r.shape, r.bands, r.georeference)) for r in rasters]
 
     def fingerprint(self, settings: Settings, model: Model | None) -> str | None:
         """Changes with whatever decides the labels. None if a change could go unseen."""

@@ -1,24 +1,28 @@
 """The model: fitted classes, which label any image of the same kind."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Unpack
 
 import numpy as np
 
 from gpuhist import documents, methods
+from gpuhist.backends import cpu
 from gpuhist.binning import Binning, numbers, require
 from gpuhist.blocks import HostArray
 from gpuhist.counts import Histogram
 from gpuhist.engine.labeller import Labeller
+from gpuhist.engine.scan import Scan
 from gpuhist.io import metadata
-from gpuhist.io.arrays import as_image
+from gpuhist.io.arrays import is_lazy
 from gpuhist.io.locations import PathLike, absolute, shown, suffix
 from gpuhist.io.staging import load_bytes, save_bytes
 from gpuhist.rules import as_matrix
-from gpuhist.scans import array_scan
-from gpuhist.settings import MAX_CLASSES, ReadOptions, check
+from gpuhist.scans import array_scan, hold, reading_like
+from gpuhist.settings import MAX_CLASSES, ReadOptions, Settings, check
 from gpuhist.solvers.choose_k import LARGEST_K
+
+_LEAST_JUDGED, _JUDGED_PIXELS = 100, 2048
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +36,7 @@ class Model:
     sizes       the pixels of each class in the fit
     strays      the pixels left out of the fit for lying too far from the rest
     colors      each class's colour in maps, if it was fitted on files
+    extent      the least and greatest of what was clustered, as two rows
     histogram   what it was fitted to; not saved
     """
 
@@ -46,6 +51,7 @@ class Model:
     space: str | None = None
     points: HostArray | None = None  # the centres in the integer coordinates of `space`
     colors: HostArray | None = None
+    extent: HostArray | None = None
     histogram: Histogram | None = field(default=None)
 
     @property
@@ -73,19 +79,41 @@ class Model:
         self,
         image: Any,
         smooth: int | None = None,
-        *,
-        mask: Any = None,
         **options: Unpack[ReadOptions],
     ) -> Any:
         """Label an array: uint8 `(y, x)` of the same kind, 1 to k, and 0 for nodata.
 
         Raises InputError if its bands or type differ from those that the model was fitted to.
         """
-        settings = check(options, ReadOptions, smooth=smooth)
-        held = as_image(image, mask, settings)
+        return self.label(image, check(options, ReadOptions, smooth=smooth))
+
+    def label(self, image: Any, settings: Settings) -> Any:
+        settings = reading_like(settings, self.binning)
+        held = hold(image, settings)
         scan = array_scan(held, settings, self.binning)
         self.binning.check_input("model", scan.name, scan.bands, scan.dtype)
-        return held.wrap(scan.label(self.labeller(settings.smooth)), 0)
+        labels = scan.label(self.labeller(settings.smooth))
+        if self.extent is not None and (scan.dtype.itemsize > 1 or not is_lazy(labels)):
+            self.note_misfit(scan, scan.meaning.sample())
+        scan.meaning.tell()
+        return held.wrap(labels, 0)
+
+    def note_misfit(self, scan: Scan, pixels: HostArray) -> None:
+        """Say so if most of these pixels `(pixel, band)` lie beyond all that the fit saw."""
+        pixels = np.ascontiguousarray(pixels[:: len(pixels) // _JUDGED_PIXELS + 1])
+        if self.extent is None or len(pixels) < _LEAST_JUDGED:
+            return
+        values, projection = pixels, self.binning.scale.projection
+        if projection:
+            rounding = projection.rounding and projection.rounding._replace(dtype="float64")
+            values = cpu.project(pixels[None], replace(projection, rounding=rounding))[0]
+        slack = self.binning.scale.bins.width if self.binning.scale.bins else 0
+        beyond = ((values < self.extent[0] - slack) | (values > self.extent[1] + slack)).any(axis=1)
+        if beyond.mean() > 0.5 and self.solver != "fixed":
+            scan.meaning.notes.append(
+                f"About {beyond.mean():.0%} of {scan.name} lies outside the range of values that "
+                "the model was fitted to; check its bands and units, or fit a new model"
+            )
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the histogram with its cuts, or the clusters of colours, on a Matplotlib axis."""
@@ -99,7 +127,7 @@ class Model:
         return ax
 
     def to_json(self, indent: int | None = None) -> str:
-        names = ("centers", "thresholds", "history", "sizes", "points", "colors")
+        names = ("centers", "thresholds", "history", "sizes", "points", "colors", "extent")
         arrays = {name: getattr(self, name) for name in names}
         lists = {name: None if array is None else array.tolist() for name, array in arrays.items()}
         scalars = {name: getattr(self, name) for name in ("solver", "space", "inertia", "strays")}
@@ -131,6 +159,9 @@ class Model:
                 colors = numbers(stored["colors"], "colors", len(centers), 3)
                 require(colors.min() >= 0 and colors.max() <= 255, "colors")
                 colors = colors.astype(np.uint8)
+            extent = None
+            if stored["extent"] is not None:
+                extent = numbers(stored["extent"], "extent", 2, 1 if space is None else 3)
             numbers(stored["sizes"], "sizes", len(centers))
             return cls(
                 binning,
@@ -144,6 +175,7 @@ class Model:
                 space,
                 points,
                 colors,
+                extent,
             )
 
     def save(self, path: PathLike) -> None:

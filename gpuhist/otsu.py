@@ -7,11 +7,11 @@ import numpy as np
 from gpuhist.backends import holding
 from gpuhist.blocks import HostArray
 from gpuhist.errors import InputError, OptionError
-from gpuhist.io.arrays import as_image, bare
+from gpuhist.io.arrays import bare, beside
 from gpuhist.methods.strays import find_ranges
 from gpuhist.rules import Bins, has_levels
-from gpuhist.scans import array_scan
-from gpuhist.settings import MAX_BINS, CountOptions, check
+from gpuhist.scans import array_scan, hold
+from gpuhist.settings import MAX_BINS, CountOptions, Settings, check
 from gpuhist.solvers.exact import exact_cuts
 from gpuhist.solvers.levels import too_few_values
 
@@ -35,13 +35,14 @@ def threshold_multiotsu(
     if (distinct := int(np.count_nonzero(counts))) < settings.k:
         raise too_few_values("the image", distinct, settings.k)
     thresholds = values[exact_cuts(counts[None], settings.k)[0, :-1]]
-    return holding(image).upload(thresholds)
+    return beside(thresholds, image)
 
 
 def _of_image(data: Any, nbins: int) -> tuple[HostArray, HostArray]:
-    settings = check({}, CountOptions)
-    plane = data if data.ndim == 2 else data.reshape(len(data) if data.ndim else 1, -1)
-    scan = array_scan(as_image(plane.T if data.ndim == 1 else plane, None, settings), settings)
+    settings = Settings(literal=True)
+    with holding(data).session(data):
+        plane = data if data.ndim == 2 else data.reshape(len(data) if data.ndim else 1, -1)
+    scan = array_scan(hold(plane.T if data.ndim == 1 else plane, settings), settings)
     if has_levels(scan.dtype):
         bins = Bins.of_levels(scan.dtype)
     else:
@@ -60,7 +61,7 @@ def _of_histogram(hist: Any) -> tuple[HostArray, HostArray]:
     parts = (
         hist if isinstance(hist, tuple | list) and np.ndim(hist[0]) else (hist, range(len(hist)))
     )
-    counts, values = (np.asarray(holding(part).download(part)) for part in parts)
+    counts, values = (np.asarray(beside(part, None)) for part in parts)
     if counts.ndim != 1 or counts.shape != values.shape or not (counts >= 0).all():
         raise InputError("`hist` must be counts, none negative, or those and as many bin centres")
     if (counts % 1).any():  # shares

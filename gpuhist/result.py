@@ -9,6 +9,7 @@ from gpuhist.blocks import HostArray
 from gpuhist.engine.preview import Preview
 from gpuhist.io.area import PixelArea, pixel_area
 from gpuhist.io.locations import PathLike
+from gpuhist.io.meaning.bands import numbered
 from gpuhist.io.source import Raster
 from gpuhist.io.staging import save_bytes
 from gpuhist.model import Model
@@ -16,7 +17,10 @@ from gpuhist.model import Model
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """A class map that was written. `counts` are the pixels of classes 1 to k in it."""
+    """A class map that was written. `counts` are the pixels of classes 1 to k in it.
+
+    `bands` are those in use, from 1, and `notes` what was inferred about the input.
+    """
 
     model: Model
     counts: HostArray
@@ -25,10 +29,18 @@ class Result:
     smooth: int
     source: Raster
     preview: Preview
+    bands: tuple[int, ...]
+    band_names: tuple[str, ...]
+    notes: tuple[str, ...]
 
     @property
     def nodata_pixels(self) -> int:
         return self.source.window.size - int(self.counts.sum())
+
+    @property
+    def bands_shown(self) -> str:
+        """Such as "bands 4 (nir), 1 (red)"."""
+        return f"band{'s' * (len(self.bands) > 1)} {numbered(self.bands, self.band_names)}"
 
     @cached_property
     def pixel_area(self) -> PixelArea:
@@ -51,7 +63,9 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         place = {"output": self.output, "nodata_pixels": self.nodata_pixels}
-        return {**summary(self.model, self.counts, self.device), **place}
+        reading = {"bands": self.bands, "band_names": self.band_names, "notes": self.notes}
+        listed = {key: list(items) for key, items in reading.items()}
+        return {**summary(self.model, self.counts, self.device), **place, **listed}
 
     def __repr__(self) -> str:
         return f"<Result: {self.output}, {self.model.k} classes by {self.model.method}>"

@@ -1,26 +1,37 @@
 """The options, which have one name in Python and on the command line, and their checks."""
 
+import math
 import operator
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any, Literal, TypedDict
 
 from gpuhist.errors import OptionError
+from gpuhist.io.locations import absolute
 
 DEFAULT_K = 5
 MAX_CLASSES = 255
+MAX_BANDS = 4096
 MAX_BINS = 1 << 20
 MAX_WINDOW = 255
 
+Numbers = float | Sequence[float]
 Classes = int | Literal["auto"] | None
 
 
 class ReadOptions(TypedDict, total=False):
     """Which pixels are read, and where the work runs."""
 
-    bands: Sequence[int] | int | None
-    nodata: float | None
+    bands: Sequence[int | str] | int | str | None
+    scale: Numbers | None
+    offset: Numbers | None
+    nodata: Numbers | Literal["none"] | None
+    mask: Any
+    mask_values: Numbers | None
+    stack: bool
+    grid: str | os.PathLike[str] | None
     channel_axis: int | None
     select: Mapping[str, int] | None
     device: str
@@ -43,11 +54,16 @@ class FitOptions(CountOptions, total=False):
     init: Any
     max_iter: int | None
     space: str | None
+    thresholds: Numbers | None
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Checked options. None stands for "not given"."""
+    """Checked options. None stands for "not given".
+
+    `literal` is no option. It reads stored values and plain tags, and infers nothing: for class
+    maps, and for models of format version 1.
+    """
 
     k: Classes = None
     method: str = "auto"
@@ -56,9 +72,17 @@ class Settings:
     max_iter: int | None = None
     bins: int | None = None
     space: str | None = None
+    thresholds: tuple[float, ...] | None = None
     clip: bool = True
-    bands: tuple[int, ...] | None = None
-    nodata: float | None = None
+    bands: tuple[int | str, ...] | None = None
+    scale: tuple[float, ...] | None = None
+    offset: tuple[float, ...] | None = None
+    nodata: tuple[float, ...] | None = None
+    mask: Any = None  # an array, or the location of a raster
+    mask_values: tuple[float, ...] | None = None
+    stack: bool = False
+    grid: str | None = None
+    literal: bool = False
     channel_axis: int | None = None
     select: Mapping[str, int] | None = None
     smooth: int = 1
@@ -68,6 +92,8 @@ class Settings:
 
     @property
     def classes(self) -> int | Literal["auto"]:
+        if self.thresholds:
+            return len(self.thresholds) + 1
         if self.k is None:
             return DEFAULT_K if self.init is None else len(self.init)
         return self.k
@@ -87,7 +113,7 @@ class Settings:
         return [
             name
             for name, value in values
-            if value is not None and (name == "init" or value != _DEFAULTS[name])
+            if value is not None and (_DEFAULTS[name] is None or value != _DEFAULTS[name])
         ]
 
 
@@ -115,6 +141,15 @@ def check(options: Mapping[str, Any], accepted: Any, **named: Any) -> Settings:
     settings = Settings(**{name: _checked(name, value) for name, value in given.items()})
     if settings.solver == "exact" and (unused := settings.given("init", "max_iter")):
         raise OptionError(f"`{unused[0]}` applies to the solver lloyd, not to exact")
+    if settings.thresholds:
+        if unused := settings.given("solver", "init", "max_iter"):
+            raise OptionError(f"`{unused[0]}` applies to a fit; `thresholds` takes its place")
+        if settings.k not in (None, settings.classes):
+            raise OptionError(
+                f"`thresholds` make {settings.classes} classes, but k is {settings.k}"
+            )
+    if settings.mask_values and settings.mask is None:
+        raise OptionError("`mask_values` needs a `mask`")
     if settings.init is not None and settings.classes != len(settings.init):
         raise OptionError(f"`init` has {len(settings.init)} centres, but k is {settings.k}")
     return settings
@@ -136,10 +171,16 @@ def _checked(name: str, value: Any) -> Any:
             return _centers(value)
         case "memory":
             return _byte_count(value)
-        case "nodata" if not isinstance(value, Real):
-            raise OptionError(f"`nodata` must be one number, not {value!r}")
-        case "nodata":
-            return int(value) if isinstance(value, Integral) else float(value)
+        case "nodata" if isinstance(value, str) and value.lower() == "none":
+            return ()
+        case "nodata" | "mask_values":
+            return _numbers(name, value)
+        case "scale" | "offset" | "thresholds":
+            return _finite_numbers(name, value)
+        case "mask" | "grid" if isinstance(value, str | os.PathLike):
+            return absolute(value)
+        case "grid":
+            raise OptionError(f"`grid` is the path or URL of a raster, not {value!r}")
     return value
 
 
@@ -152,13 +193,41 @@ def _whole_number(name: str, value: Any, low: int, high: int) -> int:
     return int(value)
 
 
-def _bands(value: Any) -> tuple[int, ...]:
+def _listed(value: Any) -> list[Any]:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def _numbers(name: str, value: Any) -> tuple[float, ...]:
+    items = _listed(value)
+    if not items or not all(isinstance(item, Real) for item in items):
+        also = ', or "none"' if name == "nodata" else ""
+        raise OptionError(f"`{name}` takes one number or several{also}, not {value!r}")
+    return tuple(int(item) if isinstance(item, Integral) else float(item) for item in items)
+
+
+def _finite_numbers(name: str, value: Any) -> tuple[float, ...]:
+    numbers = tuple(map(float, _numbers(name, value)))
+    if not all(map(math.isfinite, numbers)) or (name == "scale" and not all(numbers)):
+        raise OptionError(f"`{name}` cannot be {value!r}")
+    rising = sorted(set(numbers)) == list(numbers)
+    if name == "thresholds" and not (rising and len(numbers) < MAX_CLASSES):
+        raise OptionError(f"`thresholds` must be under {MAX_CLASSES} rising numbers, not {value!r}")
+    return numbers
+
+
+def _bands(value: Any) -> tuple[int | str, ...]:
+    def band(item: Any) -> int | str:
+        if isinstance(item, str) and not item.strip().lstrip("-").isdecimal():
+            return item.strip()
+        return int(item) if isinstance(item, str) else operator.index(item)
+
     try:
-        bands = tuple(map(operator.index, [value] if isinstance(value, Integral) else value))
-    except TypeError:
+        bands = tuple(map(band, value.split(",") if isinstance(value, str) else _listed(value)))
+    except (TypeError, ValueError):
         bands = ()
-    if not bands or min(bands) < 1:
-        raise OptionError(f"`bands` lists band numbers, counted from 1, not {value!r}")
+    if not (bands and all(item if isinstance(item, str) else item > 0 for item in bands)):
+        raise OptionError(f"`bands` lists names, or numbers counted from 1, not {value!r}")
     return bands
 
 

@@ -93,6 +93,9 @@ class Buckets:
     lows: HostArray
     highs: HostArray
 
+    def part(self, index: HostArray | slice) -> "Buckets":
+        return Buckets(*(column[index] for column in vars(self).values()))
+
     def __add__(self, other: "Buckets") -> "Buckets":
         numbers = np.concatenate([self.numbers, other.numbers])
         order = np.argsort(numbers, kind="stable")

@@ -53,6 +53,10 @@ def desk(tmp_path, monkeypatch, cluster):
     write("nir.tif", np.dstack([IMAGE, green]).astype(np.uint16))
     write("dsm.tif", np.float32(red / 7 + blue / 11))
     write("truth.png", IMAGE // 128 * 255, driver="PNG")
+    write("clouds.tif", np.uint8(np.tri(128, k=-90) * 9), transform=TRANSFORM @ TRANSFORM.scale(2))
+    Path("scene").mkdir()
+    for name, band in {"B2": blue, "B3": green, "B4": red, "B8": green[::-1]}.items():
+        write(f"scene/S2_{name}.tif", band * np.uint16(20))
     Path("tiles").mkdir()
     for top in (0, 128):
         place = TRANSFORM @ TRANSFORM.translation(0, top)
@@ -68,6 +72,7 @@ def desk(tmp_path, monkeypatch, cluster):
     METHODS.update(methods)
 
 
+@pytest.mark.filterwarnings("ignore:Resampled")
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_the_manuals_code_runs(page, desk):
     names = {}

@@ -47,9 +47,10 @@ def test_no_seams(columns):
 
 @pytest.mark.parametrize(
     ("method", "dtype", "passes"),
-    [("color", "u1", 1), ("distance", "u1", 1), ("pca", "u1", 1), ("gray", "f4", 2)],
+    [("color", "u1", 1), ("distance", "u1", 1), ("pca", "u1", 1), ("gray", "f4", 3)],
 )
 def test_labels_stay_lazy_and_8_bit_color_is_read_once(method, dtype, passes):
+    """Wider types are also looked at in a few places, for fill values."""
     computes = []
 
     def counting(graph, keys, **options):

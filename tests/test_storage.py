@@ -216,11 +216,13 @@ def test_a_world_file_a_vrt_and_odd_names(tmp_path):
 
 
 @pytest.mark.parametrize("value", [0, 255])
-def test_an_undeclared_collar_is_data_with_a_notice(tmp_path, value):
-    path = write(tmp_path / "a.tif", blanked(value))
-    with pytest.warns(Notice, match=f"--nodata {value}"):
-        assert labels_of(path).all()
-    assert_array_equal(labels_of(path, nodata=value), MASKED)
+def test_an_undeclared_border_is_nodata_with_a_notice(tmp_path, value):
+    image = blanked(value)
+    image[:, :30] = value
+    path, valid = write(tmp_path / "a.tif", image), (image != value).any(axis=2)
+    with pytest.warns(Notice, match=rf"border \({value}\)"):
+        assert_array_equal(labels_of(path), expected(image, valid))
+    assert labels_of(path, nodata="none").all()
 
 
 @pytest.mark.parametrize(
@@ -319,7 +321,11 @@ def test_public_files_give_the_labels_of_their_pixels(shared, tmp_path):
             with pytest.raises(InputError, match=r"no valid pixels|1 distinct value"):
                 gpuhist.segment_file(path, tmp_path / "refused.tif", 2, method="distance")
             continue
-        gpuhist.segment_file(path, tmp_path / "b.tif", 2, method="distance", overwrite=True)
+        with rasterio.open(path) as given:
+            plain = {"nodata": "none" if given.nodata is None else None, "scale": 1, "offset": 0}
+        gpuhist.segment_file(
+            path, tmp_path / "b.tif", 2, method="distance", overwrite=True, **plain
+        )
         with rasterio.open(path) as given, rasterio.open(tmp_path / "b.tif") as made:
             assert (made.crs, made.transform) == (given.crs, given.transform), path
             lossy = given.profile.get("compress") == "jpeg"

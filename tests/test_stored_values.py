@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 import gpuhist
 from gpuhist import Histogram, InputError, Model, OptionError
 from gpuhist.engine import steps
-from tests.images import scene
+from tests.images import read, scene
 
 VERSION_1 = Path(__file__).with_name("formats")
 KINDS = [
@@ -109,7 +109,7 @@ def test_an_edited_threshold_takes_effect_however_it_was_saved(tmp_path, encodin
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda m: m.update(format_version=2), "upgrade"),
+        (lambda m: m.update(format_version=3), "upgrade"),
         (lambda m: m.update(format_version="1"), "must be a number"),
         (lambda m: m.pop("centers"), "centers"),
         (lambda m: m["thresholds"].reverse(), "order"),
@@ -149,3 +149,14 @@ def test_files_of_format_version_1_open_whole():
     )
     assert Model.load(VERSION_1 / "color-v1.json").predict(image).tolist() == [[1, 1, 2, 3, 4]]
     assert Model.load(VERSION_1 / "distance-v1.json").predict(image).tolist() == [[2, 2, 1, 1, 3]]
+
+
+@pytest.mark.parametrize("method", ["exg", "color"])
+def test_a_model_of_version_1_labels_as_it_did(tmp_path, method):
+    """Its input has a scale, band names, a border and a fill value, none of which counted then."""
+    stored = VERSION_1 / f"{method}-map-v1.tif"
+    Model.load(stored).save(tmp_path / "migrated.json")
+    for model in (stored, tmp_path / "migrated.json"):
+        output = tmp_path / "map.tif"
+        gpuhist.segment_file(VERSION_1 / "packed-input.tif", output, model=model, overwrite=True)
+        assert_array_equal(read(output), read(stored))

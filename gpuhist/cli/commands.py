@@ -58,7 +58,8 @@ def overview(
 @app.command(
     epilog=_examples(
         "segment ortho.tif -o classes.tif -k 5 --smooth 3 --report report.html",
-        "segment drone.tif -o cover.tif -k 2 --method exg --stats cover.csv",
+        "segment drone.tif -o cover.tif --method exg --thresholds 0.1 --stats cover.csv",
+        "segment scene/ --stack --mask clouds.tif --mask-values 3,8,9 -o classes.tif",
         "segment tiles/ -o classes.zarr --scheduler tcp://head:8786",
     )
 )
@@ -95,7 +96,7 @@ def segment(
         from gpuhist.classes import class_rows
 
         show_classes(class_rows(result.model, result.counts))
-        found = f"{result.model.k} classes by {result.model.method}"
+        found = f"{result.model.k} classes by {result.model.method} of {result.bands_shown}"
         say(f"Wrote {result.output}: {found}, on {result.device}.")
 
 
@@ -153,6 +154,7 @@ def fit(
     """Fit a model, for segment --model and batch --model."""
     from gpuhist.classes import class_rows
     from gpuhist.files import counting, fit_stored
+    from gpuhist.io.kinds import saved_histogram
     from gpuhist.io.locations import shown, suffix
     from gpuhist.io.metadata import MAP_SUFFIXES
     from gpuhist.result import summary
@@ -163,14 +165,17 @@ def fit(
     if suffix(output) in MAP_SUFFIXES:
         raise OptionError("fit writes a model, such as model.json; for a map, use segment")
     _check_side_outputs([output], inputs, overwrite)
-    with progress_bars(quiet) as progress, counting(inputs, settings, None, progress) as scan:
-        model = fit_stored(scan, settings)
+    if saved := saved_histogram(inputs):
+        model, device = gpuhist.fit(saved, k, **options), "cpu"
+    else:
+        with progress_bars(quiet) as progress, counting(inputs, settings, None, progress) as scan:
+            model, device = fit_stored(scan, settings), scan.device
     model.save(output)
     if as_json:
-        print_json(summary(model, model.sizes, scan.device))
+        print_json(summary(model, model.sizes, device))
     elif not quiet:
         show_classes(class_rows(model, model.sizes))
-        say(f"Wrote {shown(output)}: {model.k} classes by {model.method}, on {scan.device}.")
+        say(f"Wrote {shown(output)}: {model.k} classes by {model.method}, on {device}.")
 
 
 @app.command(epilog=_examples("distance ortho.tif -o distance.tif"))

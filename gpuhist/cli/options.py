@@ -40,8 +40,12 @@ def _centers(text: str) -> list[Any]:
     return rows if ";" in text else rows[0]
 
 
-def _bands(text: str) -> list[int]:
-    return [int(band) for band in text.split(",")]
+def _numbers(text: str) -> list[float]:
+    return [number(word) for word in text.split(",")]
+
+
+def _nodata(text: str) -> list[float] | str:
+    return text if text.lower() == "none" else _numbers(text)
 
 
 def _positions(text: str) -> dict[str, int]:
@@ -55,8 +59,9 @@ FITTING: Group = {
     "method": (
         str,
         "NAME",
-        "color, gray, distance, pca, ndvi or exg. By default color, or gray for one band.",
+        "color, gray, distance, pca, ndvi, ndwi or exg. By default color, or gray for one band.",
     ),
+    "thresholds": (_numbers, "A,B,...", "Fixed cuts, in place of a fit."),
     "solver": (str, "exact|lloyd", "For all methods but color; exact by default."),
     "init": (_centers, "A,B,...", "Starting centres for lloyd; colours as R,G,B;R,G,B."),
     "max_iter": (int, "N", "Most iterations of lloyd; 300 by default."),
@@ -64,8 +69,13 @@ FITTING: Group = {
     "space": (str, "lab|rgb", "Where color measures distance; lab by default."),
 }
 READING: Group = {
-    "bands": (_bands, "4,1", "Bands to use, counted from 1."),
-    "nodata": (number, "VALUE", "The value that marks missing pixels, in place of the file's."),
+    "bands": (str, "nir,red", "Bands to use: names, or numbers from 1."),
+    "scale": (_numbers, "NUMBER", "Multiplies stored values, in place of the file's scale."),
+    "offset": (_numbers, "NUMBER", "Is added to them, in place of the file's offset."),
+    "nodata": (_nodata, "0,255|none", "Values that mark missing pixels, in place of the file's."),
+    "mask": (str, "FILE", "A raster on any grid, such as a cloud mask; 0 is nodata."),
+    "mask_values": (_numbers, "3,8,9", "The mask's values that are nodata, in place of 0."),
+    "grid": (str, "FILE", "Put the map on this raster's CRS and pixel grid."),
     "select": (_positions, "time=0", "Positions along further dimensions of a Zarr array."),
     "channel_axis": (int, "AXIS", "The band axis of a Zarr array, where that is unclear."),
 }
@@ -78,6 +88,7 @@ _PANELS = {"Classes": FITTING, "Pixels": READING, "Resources": RUNNING}
 _CLIP = Option(
     "--clip/--no-clip", help="Leave far strays out of the fit.", rich_help_panel="Pixels"
 )
+_STACK = Option("--stack", help="The inputs are the bands of one image.", rich_help_panel="Pixels")
 
 
 def with_options(*panels: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -103,6 +114,7 @@ def with_options(*panels: str) -> Callable[[Callable[..., None]], Callable[..., 
         for name, (panel, _, form, text) in shared.items():
             option = Option(*_flags(name), metavar=form, help=text, rich_help_panel=panel)
             own.append(parameter(name, Annotated[str | None, option], None))
+        own.append(parameter("stack", Annotated[bool, _STACK], False))
         own.append(parameter("clip", Annotated[bool, _CLIP], True))
         run.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
         run.__annotations__ = {item.name: item.annotation for item in own}

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuhist.blocks import Block, HostArray, Window
+from gpuhist.io.meaning.bands import color_bands
 from gpuhist.io.source import Raster
-from gpuhist.io.validity import Selection, color_bands, pack, working_dtype
+from gpuhist.io.validity import Selection, pack
 
 _PIXELS = 400_000
 _VALUES = 8 * _PIXELS
@@ -28,9 +29,13 @@ class Preview:
         self.step, self.window = step, raster.window.thinned(step)
         bands = selection.bands + selection.shown
         self._used = len(selection.bands)
-        colors = color_bands(raster.roles) or (bands if self._used == 3 else None)
+        colors = color_bands(raster.roles)
+        if not (colors and set(colors) <= set(bands)):
+            colors = bands if self._used == 3 else None
         self._colors = None if colors is None else [bands.index(band) for band in colors]
-        self.pixels = np.zeros((*self.window.shape, len(bands)), working_dtype(raster.dtype))
+        self.pixels = np.zeros(
+            (*self.window.shape, len(bands)), selection.working_dtype(raster.dtype)
+        )
         self.valid = np.zeros(self.window.shape, bool)
         self.labels = np.zeros(self.window.shape, np.uint8)
 
@@ -55,16 +60,3 @@ class Preview:
     @property
     def shows_only_rgb8(self) -> bool:
         return self._colors == [0, 1, 2] and self._used == 3 and self.pixels.dtype == np.uint8
-
-    def collar(self) -> int | None:
-        """The value of a black or white border that counts as data, if there seems to be one."""
-        if self.pixels.dtype.kind != "u" or min(self.window.shape) < 8:
-            return None
-        edges = np.s_[0], np.s_[-1], np.s_[:, 0], np.s_[:, -1]
-        border = np.concatenate([self.used[edge][self.valid[edge]] for edge in edges])
-        for value in (0, int(np.iinfo(self.pixels.dtype).max)):
-            share = (border == value).all(axis=1).sum() / (2 * sum(self.window.shape))
-            # A binary image has such a border too, and as much of the value within.
-            if share >= 0.1 and len(np.unique(self.used[::3, ::3])) > 2:
-                return value
-        return None

@@ -14,6 +14,7 @@ from gpuhist.engine.cache import CellCache, Kept
 from gpuhist.engine.runners import Channel, Part
 from gpuhist.engine.steps import Load, Step, T
 from gpuhist.engine.trial import Trial
+from gpuhist.io.meaning.inference import Finding
 from gpuhist.io.source import Reader, Source
 from gpuhist.io.validity import Selection, pack
 from gpuhist.rules import Projection
@@ -72,6 +73,10 @@ class Cells:
         pixels = max(self._reading.trial.pixels, window.size)  # some files allow only one task
         trial = replace(self._reading.trial, pixels=pixels, threads=self._channel.threads)
         return trial.run(on, step, self._decode_apart, cell)
+
+    @property
+    def findings(self) -> frozenset[Finding]:
+        return frozenset(self._reading.selections[self._part.image].findings or ())
 
     def of(self, window: Window) -> Iterator[tuple[Window, Load]]:
         """The window's pieces of cells, row by row, each with a way to load it."""

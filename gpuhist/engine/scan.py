@@ -11,6 +11,7 @@ from gpuhist.engine import steps
 from gpuhist.engine.labeller import Labeller
 from gpuhist.engine.steps import Step, T
 from gpuhist.errors import InputError
+from gpuhist.io.meaning.meaning import Meaning
 from gpuhist.rules import Bins, Fences, Projection
 from gpuhist.tallies import Buckets, Counts, Extent, Moments, Probe
 
@@ -20,6 +21,7 @@ class Scan(ABC):
     dtype: np.dtype  # as backends see it
     bands: int
     streamed: bool  # whether each pass decodes or computes the pixels again
+    meaning: Meaning  # of an input; a scan of something derived from one has none
 
     @abstractmethod
     def total(self, step: Step[T], title: str) -> T:
@@ -63,4 +65,6 @@ class Scan(ABC):
 
 
 def no_valid_pixels(name: str) -> InputError:
-    return InputError(f"{name} has no valid pixels; check its mask, alpha and nodata value")
+    return InputError(
+        f"{name} has no valid pixels; check its mask, alpha and nodata value, or try --nodata none"
+    )

@@ -16,6 +16,7 @@ from gpuhist.engine.scan import Scan
 from gpuhist.engine.steps import Share, Step, T
 from gpuhist.engine.trial import Trial
 from gpuhist.errors import InputError, StorageError
+from gpuhist.io.meaning.inference import Finding
 from gpuhist.io.source import Source
 from gpuhist.io.validity import Selection
 from gpuhist.settings import Settings
@@ -37,12 +38,19 @@ class _Outcome(Generic[T]):
     value: T | None = None
     samples: list[Sample] = field(default_factory=list)
     devices: frozenset[str] = frozenset()
+    findings: frozenset[Finding] = frozenset()
     failures: dict[int, str] = field(default_factory=dict)
 
     def __add__(self, other: "_Outcome[Any]") -> "_Outcome[T]":
         failures = self.failures | other.failures
         value = None if failures else self.value + other.value  # type: ignore[operator]
-        return _Outcome(value, self.samples + other.samples, self.devices | other.devices, failures)
+        return _Outcome(
+            value,
+            self.samples + other.samples,
+            self.devices | other.devices,
+            self.findings | other.findings,
+            failures,
+        )
 
 
 def _run_step(reading: Reading, step: Step[T], part: Part, channel: Channel) -> _Outcome[T]:
@@ -61,7 +69,7 @@ def _run_step(reading: Reading, step: Step[T], part: Part, channel: Channel) -> 
     if reading.cache is not None and isinstance(value, Counts):
         # Merging holds several tables at once, and a noisy image's are large.
         reading.cache.make_room(value.counts.nbytes * (6 + channel.threads))
-    return _Outcome(value, cells.samples, frozenset([cells.backend.name]))
+    return _Outcome(value, cells.samples, frozenset([cells.backend.name]), cells.findings)
 
 
 class StoredScan(Scan):
@@ -121,8 +129,7 @@ class StoredScan(Scan):
         parts = [
             Part(image, window)
             for image, source in enumerate(self.sources)
-            for window in source.raster.window.split(*self.task_shape(image, workers))
-            if source.overlaps(window)
+            for window in plan.task_windows(source, self.task_shape(image, workers))
         ]
         advance = self.progress(title, sum(part.window.size for part in parts))
         outcome = self.runner.total(
@@ -130,7 +137,7 @@ class StoredScan(Scan):
         )
         if outcome.failures:
             raise UnreadableImagesError(outcome.failures)
-        self.absorb(outcome.samples, outcome.devices)
+        self.absorb(outcome.samples, outcome.devices, outcome.findings)
         self._sampled = True
         assert outcome.value is not None
         return outcome.value
@@ -158,7 +165,11 @@ class StoredScan(Scan):
         step = None if self._sampled else self._step
         return Reading(self.sources, self._selections, trial, step, self._cache, keeps)
 
-    def absorb(self, samples: Sequence[Sample], devices: frozenset[str]) -> None:
+    def absorb(
+        self, samples: Sequence[Sample], devices: frozenset[str], findings: frozenset[Finding]
+    ) -> None:
+        if (known := self._selections[0].findings) is not None:
+            known.update(findings)
         self._devices |= devices
         for image, window, block in samples:
             self.previews[image].paste(window, block)

@@ -1,12 +1,14 @@
 """Passes over a table of colours or levels, which stands in for the pixels that it counts."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from gpuhist.blocks import HostArray
+from gpuhist.blocks import Block, HostArray
 from gpuhist.colors import from_codes
 from gpuhist.engine.arrays import ArrayScan
 from gpuhist.engine.scan import no_valid_pixels
-from gpuhist.io.validity import Selection
+from gpuhist.io.validity import Selection, inside
 from gpuhist.rules import Bins, Fences, Projection, has_levels
 from gpuhist.tallies import Counts, Moments
 
@@ -28,22 +30,30 @@ class TableScan(ArrayScan):
         self._values = values
         super().__init__(values[None], None, Selection(tuple(range(values.shape[1]))), name=name)
 
+    def sample(self) -> HostArray:
+        return self._values
+
     def moments(self, origin: HostArray, products: bool, fences: Fences | None) -> Moments:
         exact = np.int64 if self.dtype.itemsize == 1 else object  # wider squares could overflow
+        kept = inside(Block(self._values[None]), fences)
+        counts = self._weights if kept is None else self._weights * kept[0]
         sums, crossed = np.zeros(self.bands, exact), np.zeros((self.bands, self.bands), exact)
         for start in range(0, len(self._values), _RUN):
             planes = self._values[start : start + _RUN].T.astype(exact, order="C")
-            weights = self._weights[start : start + _RUN].astype(exact, copy=False)
+            weights = counts[start : start + _RUN].astype(exact, copy=False)
             sums += planes @ weights
             if products:
                 crossed += (planes * weights) @ planes.T
-        return Moments.of(self._weights.sum(), sums, crossed)
+        return Moments.of(counts.sum(), sums, crossed)
 
     def count(
         self, projection: Projection | None, bins: Bins | None, fences: Fences | None = None
     ) -> Counts:
+        kept = inside(Block(self._values[None]), fences)
+        weights = self._weights if kept is None else self._weights * kept[0]
+        strays = int(self._weights.sum() - weights.sum())
         if bins is None:
-            return self._count_colors(projection)
+            return replace(self._count_colors(projection, weights), strays=strays)
         counts = np.zeros(bins.size, np.int64)
         for cell in self.window.split(1, _RUN):
             values = self.block(cell, projection).pixels.ravel()
@@ -51,14 +61,14 @@ class TableScan(ArrayScan):
                 places = values.astype(np.intp) - int(bins.low)
             else:
                 places = ((values - bins.low) / bins.width + 0.5).clip(0, bins.size - 1)
-            np.add.at(counts, places.astype(np.intp), self._weights[cell.left : cell.right])
-        return Counts(counts)
+            np.add.at(counts, places.astype(np.intp), weights[cell.left : cell.right])
+        return Counts(counts, strays=strays)
 
-    def _count_colors(self, projection: Projection | None) -> Counts:
-        colors = self.block(self.window, projection).pixels[0].astype(np.uint32)
+    def _count_colors(self, projection: Projection | None, weights: HostArray) -> Counts:
+        colors = self.block(self.window, projection).pixels[0, weights > 0].astype(np.uint32)
         codes, places = np.unique(
             colors @ np.array([1 << 16, 1 << 8, 1], np.uint32), return_inverse=True
         )
         counts = np.zeros(len(codes), np.int64)
-        np.add.at(counts, places, self._weights)
+        np.add.at(counts, places, weights[weights > 0])
         return Counts(counts, codes)

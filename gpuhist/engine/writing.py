@@ -8,11 +8,13 @@ import numpy as np
 
 from gpuhist.backends import Backend
 from gpuhist.blocks import Array, Block, HostArray, Window
+from gpuhist.engine import plan
 from gpuhist.engine.labeller import Labeller
 from gpuhist.engine.reading import Cells, Reading, Sample
 from gpuhist.engine.runners import Channel, Part
 from gpuhist.engine.steps import Load, Share
 from gpuhist.engine.stored import StoredScan
+from gpuhist.io.meaning.inference import Finding
 from gpuhist.io.sink import Encoder, Sink
 from gpuhist.rules import Projection
 
@@ -25,6 +27,7 @@ class Written(NamedTuple):
     thinned: HostArray
     samples: list[Sample]
     devices: frozenset[str]
+    findings: frozenset[Finding] = frozenset()
 
 
 class Log(Protocol):
@@ -73,7 +76,9 @@ class _Writing:
         with self.reading.task(part, channel) as cells, self.encoder.open(channel.send) as write:
             cells.run(write_rest, self._maps_of_cells)
         labels = np.vstack(thinned)
-        channel.send(Written(part.window, counts, labels, cells.samples, frozenset(devices)))
+        channel.send(
+            Written(part.window, counts, labels, cells.samples, frozenset(devices), cells.findings)
+        )
 
     def _maps_of_cells(self, share: Share) -> list[tuple[list[HostArray], HostArray]]:
         """The loops of `_stripes`, with each cell as an image of its own."""
@@ -144,13 +149,16 @@ def write_map(
     workers = scan.runner.workers
     # A log is of use only where there are several windows to remember.
     shape = scan.task_shape(0, max(workers, 8) if log else workers, sink.tile, content.window // 2)
-    windows = dict.fromkeys(scan.raster.window.split(*(log.task_shape(shape) if log else shape)))
+    shape = log.task_shape(shape) if log else shape
+    windows = dict.fromkeys(plan.task_windows(scan.sources[0], shape, sink.tile))
+    sink.expect(list(windows))
+    counts[0] = scan.pixels - sum(window.size for window in windows)
 
     def absorb(written: Written) -> None:
         del windows[written.window]
         counts[:] += written.counts
         preview.labels[written.window.thinned(preview.step).slices] = written.thinned
-        scan.absorb(written.samples, written.devices)
+        scan.absorb(written.samples, written.devices, written.findings)
 
     def receive(message: Any) -> None:
         if not isinstance(message, Written):

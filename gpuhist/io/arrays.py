@@ -1,32 +1,25 @@
 """Arrays as users hold them: NumPy, masked, CuPy, Dask and xarray."""
 
+import operator
 import sys
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 
 from gpuhist.backends import holding, on_gpu
+from gpuhist.blocks import Array, Block, Window
 from gpuhist.errors import InputError, OptionError
+from gpuhist.io import labelled
 from gpuhist.io.axes import find_axes
 from gpuhist.io.inputs import names_files
-from gpuhist.io.source import check_dtype
-from gpuhist.io.validity import Roles, array_roles
+from gpuhist.io.meaning import cf
+from gpuhist.io.source import FileSource, Raster, Raw, RawReader, check_dtype, declare
+from gpuhist.io.validity import Selection, to_block
 from gpuhist.settings import Settings
-
-_NODATA_ATTRIBUTES = ("_FillValue", "nodata", "missing_value")
-_PLACE_ATTRIBUTES = ("crs", "transform", "grid_mapping", "AREA_OR_POINT")
-
-
-class Image(NamedTuple):
-    """`wrap` takes a `(y, x)` result and its nodata value to the kind of array that came in."""
-
-    pixels: Any  # (y, x, band)
-    mask: Any
-    roles: Roles
-    nodata: float | None
-    wrap: Callable[[Any, int | None], Any]
 
 
 def is_lazy(array: object) -> bool:
@@ -34,16 +27,11 @@ def is_lazy(array: object) -> bool:
     return dask_array is not None and isinstance(array, dask_array.Array)
 
 
-def _is_labelled(array: object) -> bool:
-    xarray = sys.modules.get("xarray")
-    return xarray is not None and isinstance(array, xarray.DataArray)
-
-
 def bare(image: Any) -> Any:
     """The NumPy, masked, CuPy or Dask array within."""
     if names_files(image):
         raise OptionError("this call takes an array; for files, use segment_file or distance_file")
-    data = image.data if _is_labelled(image) else image
+    data = image.data if labelled.is_array(image) else image
     if on_gpu(data) or is_lazy(data) or isinstance(data, np.ma.MaskedArray):
         return data
     try:
@@ -52,66 +40,128 @@ def bare(image: Any) -> Any:
         raise InputError(f"a {type(image).__name__} cannot be read as an image: {error}") from None
 
 
-def as_image(image: Any, mask: Any, settings: Settings) -> Image:
-    data, labelled = bare(image), _is_labelled(image)
-    check_dtype("the image", data.dtype)
-    if data.size == 0:
-        raise InputError(f"the image has no pixels: its shape is {data.shape}")
-    dimensions = image.dims if labelled else None
-    axes = find_axes(
-        "the image", data.shape, dimensions, settings.channel_axis, settings.select, False
-    )
-    pixels = axes.arranged(data[axes.key()])
-    if not labelled:
-        roles = array_roles(pixels.shape[2], data.dtype)
-        return Image(pixels, _mask(mask, pixels), roles, settings.nodata, lambda result, _: result)
+class Held(FileSource):
+    """An array, a DataArray or a Dataset. Dask computes it on `client`, or as it is set to."""
 
-    plane = image.dims[axes.y], image.dims[axes.x]
-    names = [] if axes.band is None else image[image.dims[axes.band]].values.tolist()
-    declared = (image.attrs[key] for key in _NODATA_ATTRIBUTES if image.attrs.get(key) is not None)
-    nodata = next(map(_number, declared), None) if settings.nodata is None else settings.nodata
-    if _is_labelled(mask) and set(mask.dims) == set(plane):
-        mask = mask.transpose(*plane)
-    fixed = image.isel({image.dims[axis]: position for axis, position in axes.fixed.items()})
-    roles = array_roles(pixels.shape[2], data.dtype, names)
-    return Image(pixels, _mask(mask, pixels), roles, nodata, partial(_like, fixed, plane))
+    client: Any = None
+
+    def __init__(self, image: Any, settings: Settings, name: str = "the image") -> None:
+        bands = None
+        if labelled.is_dataset(image):
+            image, bands = labelled.as_bands(image, settings)
+        self._labelled = image if labelled.is_array(image) else None
+        # xarray may not have read its file yet, and then reads only what is indexed.
+        self._data = data = bare(image) if self._labelled is None else image
+        check_dtype(name, data.dtype)
+        if data.size == 0:
+            raise InputError(f"{name} has no pixels: its shape is {data.shape}")
+        if np.isnan(data.size):
+            raise InputError("the Dask array's shape is unknown; call compute_chunk_sizes() first")
+        dimensions = getattr(self._labelled, "dims", None)
+        self._axes = axes = find_axes(
+            name, data.shape, dimensions, settings.channel_axis, settings.select, stored=False
+        )
+        count = 1 if axes.band is None else data.shape[axes.band]
+        if self._labelled is not None:
+            self.once_stored_as = labelled.stored_dtype(image)
+            bands = bands or labelled.bands(image, axes, settings.literal)
+        chunks = getattr(data, "chunks", None)
+        self.raster = Raster(
+            name=name,
+            shape=(data.shape[axes.y], data.shape[axes.x]),
+            dtype=data.dtype,
+            bands=bands or cf.bands(count, data.dtype, {}, None, settings.literal),
+            chunk=(max(chunks[axes.y]), max(chunks[axes.x])) if chunks else (1, data.shape[axes.x]),
+        )
+        masks_itself = isinstance(getattr(data, "_meta", data), np.ma.MaskedArray)
+        if masks_itself or not isinstance(settings.mask, str | None):
+            self.raster = replace(self.raster, masked=True)
+        self._mask = settings.mask if not isinstance(settings.mask, str) else None
+        self._mask_values = settings.mask_values
+        self._seen: dict[tuple[Window, ...], list[Raw]] = {}
+        declare([self], settings, placed=labelled.is_placed(self._labelled))
+
+    def georeferenced(self) -> "Held":
+        """With its place on the ground, which takes GDAL and which array work does not need."""
+        if self._labelled is not None:
+            place = labelled.georeference(self._labelled, self._axes)
+            self.raster = replace(self.raster, georeference=place)
+        return self
+
+    @cached_property
+    def pixels(self) -> Any:
+        """`(y, x, band)`, in the kind of array that came in."""
+        return self._axes.arranged(bare(self._data)[self._axes.key()])
+
+    @cached_property
+    def mask(self) -> Any:
+        """True at valid pixels, and held where they are; or None."""
+        if (mask := self._mask) is None:
+            return None
+        if labelled.is_array(mask) and self._labelled is not None:
+            mask = labelled.in_order(mask, self._labelled, self._axes)
+        mask = bare(mask)
+        if mask.shape != self.raster.shape:
+            raise InputError(f"`mask` has shape {mask.shape}, but the image is {self.raster.shape}")
+        values = self._mask_values or (0,)
+        mask = mask.filled(values[0]) if isinstance(mask, np.ma.MaskedArray) else mask
+        if mask.dtype != bool or self._mask_values:
+            with holding(mask).session(mask):
+                mask = reduce(operator.and_, (mask != value for value in values))
+        return self.beside(mask)
+
+    def beside(self, mask: Any) -> Any:
+        if is_lazy(self.pixels):
+            return mask
+        return beside(mask.compute() if is_lazy(mask) else mask, self.pixels)
+
+    def wrap(self, result: Any, nodata: int | None) -> Any:
+        """A `(y, x)` result as the kind of array that came in."""
+        if self._labelled is None:
+            return result
+        return labelled.like(self._labelled, self._axes, result, nodata)
+
+    def look(self, windows: Sequence[Window]) -> Iterator[Raw]:
+        """Windows on the host. Dask computes them together, and once."""
+        key = tuple(windows)
+        if key not in self._seen:
+            self._seen[key] = self._fetch(windows)
+        return iter(self._seen[key])
+
+    def blocks(self, windows: Sequence[Window], selection: Selection) -> Iterator[Block]:
+        selection = self.completed(selection, self.look)
+        return (to_block(*raw, selection) for raw in self.look(windows))
+
+    @contextmanager
+    def open_raw(self) -> Iterator[RawReader]:
+        yield lambda window: self._fetch([window])[0]
+
+    def _fetch(self, windows: Sequence[Window]) -> list[Raw]:
+        pieces = [
+            (
+                self._axes.arranged(bare(self._data[self._axes.key(*window.slices)])),
+                None if self.mask is None else self.mask[window.slices],
+            )
+            for window in windows
+        ]
+        if is_lazy(pieces[0][0]):
+            import dask
+
+            (pieces,) = dask.compute(pieces, scheduler=self.client)
+        return [(_on_host(pixels), None if m is None else _on_host(m)) for pixels, m in pieces]
 
 
-def _number(value: Any) -> float:
-    number: float = np.ravel(float(value) if isinstance(value, str) else value)[0].item()
-    return number
-
-
-def _mask(mask: Any, pixels: Any) -> Any:
-    """A boolean mask, held where the pixels are."""
-    if mask is None:
-        return None
-    mask = bare(mask)
-    if mask.shape != pixels.shape[:2]:
-        raise InputError(f"`mask` has shape {mask.shape}, but the image is {pixels.shape[:2]}")
-    mask = mask.filled(0) if isinstance(mask, np.ma.MaskedArray) else mask
-    mask = mask if mask.dtype == bool else mask != 0
-    return mask if is_lazy(pixels) else beside(mask.compute() if is_lazy(mask) else mask, pixels)
+def _on_host(array: Array) -> Any:
+    holder = holding(array)
+    with holder.session(array):
+        return holder.download(array.copy() if on_gpu(array) else array)
 
 
 def beside(array: Any, other: Any) -> Any:
     """An array on the device of another."""
-    holder = holding(other)
-    with holder.session(other):
-        return holder.upload(array) if on_gpu(other) else holding(array).download(array)
-
-
-def _like(image: Any, plane: tuple[str, str], result: Any, nodata: int | None) -> Any:
-    coordinates = {name: c for name, c in image.coords.items() if set(c.dims) <= set(plane)}
-    attributes = {
-        key: value
-        for key, value in image.attrs.items()
-        if key in _PLACE_ATTRIBUTES or key.startswith(("proj:", "spatial:"))
-    }
-    if nodata is not None:
-        attributes["_FillValue"] = np.uint8(nodata)
-    name = "distance" if nodata is None else "labels"
-    wrapped = type(image)(result, coordinates, plane, name, attributes)
-    if "grid_mapping" in image.encoding:
-        wrapped.encoding["grid_mapping"] = image.encoding["grid_mapping"]
-    return wrapped.transpose(*(dimension for dimension in image.dims if dimension in plane))
+    if not on_gpu(other):
+        return _on_host(array)
+    if on_gpu(array) and array.device.id != other.device.id:
+        array = _on_host(array)
+    with holding(other).session(other):
+        return holding(other).upload(array)

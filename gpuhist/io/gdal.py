@@ -1,21 +1,23 @@
 """Any file that rasterio opens. It describes them all; common TIFFs are decoded by `tiff`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from functools import reduce
+from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from rasterio.enums import MaskFlags
 
 from gpuhist.blocks import HostArray, Window
-from gpuhist.errors import InputError
-from gpuhist.io import tiff
+from gpuhist.errors import InputError, OptionError, SeveralArraysError
+from gpuhist.io import metadata, tiff
 from gpuhist.io.datasets import Dataset
 from gpuhist.io.georeference import Georeference
 from gpuhist.io.locations import is_remote, shown
-from gpuhist.io.source import FileSource, Raster, RawReader, reading
-from gpuhist.io.validity import named_roles
+from gpuhist.io.meaning.bands import Band, Bands, named_bands
+from gpuhist.io.source import FileSource, Raster, Raw, RawReader, reading
+from gpuhist.settings import Settings
 
 _TOP_DOWN = {"PNG", "JPEG", "GIF"}
 
@@ -23,12 +25,15 @@ _TOP_DOWN = {"PNG", "JPEG", "GIF"}
 class GdalSource(FileSource):
     """With `as_colors`, palettes and inverted grays are read as the image that they show."""
 
-    def __init__(self, location: str, as_colors: bool = True) -> None:
-        self._location = location
-        name = shown(location)
-        with reading(name), closing(Dataset(location)) as dataset, dataset.use() as file:
+    def __init__(
+        self, location: str, settings: Settings, as_colors: bool = True, variable: str | None = None
+    ) -> None:
+        self._location, self._variable = location, variable
+        name = shown(location) + (f"/{variable}" if variable else "")
+        with reading(name), closing(self._dataset()) as dataset, dataset.use() as file:
             if not file.count:
-                raise InputError(f"{name} holds several images, or none; make a VRT of one")
+                raise _several_images(location, file)
+            self._indexes = _selected(name, file, settings.select)
             stored = file.dtypes[0].replace("complex_int16", "complex64")
             self._dtype = np.result_type(
                 stored, *file.dtypes[1:] if "complex" not in stored else ()
@@ -36,17 +41,18 @@ class GdalSource(FileSource):
             self._mask_bands = _mask_bands(file)
             self._palette, self._palette_valid = _palette(file) if as_colors else (None, None)
 
-            names = [role.name for role in file.colorinterp]
-            nodata = file.nodatavals if any(v is not None for v in file.nodatavals) else ()
+            bands = _bands(file, settings.literal)
+            bands = tuple(bands[index - 1] for index in self._indexes)
             if self._palette is not None:
-                names, nodata = [""] * self._palette.shape[1], ()
+                bands = (Band(),) * self._palette.shape[1]
+            tags = file.tags()
             described = {
                 "name": name,
                 "shape": file.shape,
                 "dtype": self._dtype if self._palette is None else self._palette.dtype,
-                "roles": named_roles(names),
+                "bands": bands,
                 "chunk": file.block_shapes[0],
-                "nodata": nodata,
+                "is_map": metadata.MODEL in tags or "GPUHIST_DISTANCE" in tags,
                 "masked": bool(self._mask_bands) or self._palette_valid is not None,
                 "georeference": Georeference.of_dataset(file),
                 "files": (location,) if is_remote(location) else (location, *file.files[1:]),
@@ -57,11 +63,27 @@ class GdalSource(FileSource):
             if self._tiles and self._tiles.decodable:
                 described["chunk"] = self._tiles.chunk
             self.raster = Raster(**described, sequential=bool(top_down))
+            self._stored = self.raster.window
+            self._orientation = 1
+            if not (settings.literal or self.raster.georeference != Georeference()):
+                self._turn(self._tiles.orientation if self._tiles else _exif_orientation(file))
+
+    def _dataset(self) -> Dataset:
+        return Dataset(self._location, self._variable)
+
+    def _turn(self, orientation: int) -> None:
+        if orientation in range(2, 9):
+            self._orientation, raster = orientation, self.raster
+            # What decodes from the top down is no longer read in that order.
+            shape, chunk = raster.shape, raster.shape if raster.sequential else raster.chunk
+            if orientation > 4:
+                shape, chunk = shape[::-1], chunk[::-1]
+            self.raster = replace(raster, shape=shape, chunk=chunk)
 
     @contextmanager
     def open_raw(self) -> Iterator[RawReader]:
         with ExitStack() as stack:
-            dataset = stack.enter_context(closing(Dataset(self._location)))
+            dataset = stack.enter_context(closing(self._dataset()))
             decoder = None
             if self._tiles and self._tiles.decodable:
                 with reading(self.raster.name):
@@ -82,12 +104,32 @@ class GdalSource(FileSource):
                         )
                 return self._shown(pixels, mask)
 
-            yield read
+            yield read if self._orientation == 1 else partial(self._read_turned, read)
+
+    def _read_turned(self, read: RawReader, window: Window) -> Raw:
+        """A window of the picture as viewers show it, by its EXIF orientation."""
+        top, left, bottom, right = window
+        swapped = self._orientation > 4
+        if swapped:
+            top, left, bottom, right = left, top, right, bottom
+        down = -1 if self._orientation in (3, 4, 6, 7) else 1
+        across = -1 if self._orientation in (2, 3, 7, 8) else 1
+        if down < 0:
+            top, bottom = self._stored.bottom - bottom, self._stored.bottom - top
+        if across < 0:
+            left, right = self._stored.right - right, self._stored.right - left
+
+        def turned(array: HostArray) -> HostArray:
+            flipped = array[::down, ::across]
+            return flipped.swapaxes(0, 1) if swapped else flipped
+
+        pixels, mask = read(Window(top, left, bottom, right))
+        return turned(pixels), None if mask is None else turned(mask)
 
     def _read(self, file: Any, ranges: Any) -> HostArray:
         if len(set(file.dtypes)) == 1:
-            return np.asarray(file.read(window=ranges))
-        return np.array([file.read(band, window=ranges) for band in file.indexes], self._dtype)
+            return np.asarray(file.read(self._indexes, window=ranges))
+        return np.array([file.read(band, window=ranges) for band in self._indexes], self._dtype)
 
     def _shown(
         self, pixels: HostArray, mask: HostArray | None
@@ -99,6 +141,59 @@ class GdalSource(FileSource):
         if self._palette_valid is not None:
             tests.append(self._palette_valid.take(entries))
         return self._palette.take(entries, axis=0), np.all(tests, axis=0) if tests else None
+
+
+def _several_images(location: str, file: Any) -> InputError:
+    name = shown(location)
+    if file.driver != "netCDF" or not file.subdatasets:
+        return InputError(f"{name} holds several images, or none; make a VRT of one")
+    variables = [path.rpartition(":")[2].lstrip("/") for path in file.subdatasets]
+    return SeveralArraysError(
+        f"{name} holds several variables: {', '.join(variables)}. Choose one by path, as in "
+        f"{name}/{variables[0]}, or read them as bands with --stack",
+        tuple(f"{location}/{variable}" for variable in variables),
+    )
+
+
+def _selected(name: str, file: Any, select: Mapping[str, int] | None) -> list[int]:
+    """GDAL gives each position along the further dimensions of a NetCDF variable as a band."""
+    indexes = list(file.indexes)
+    for dimension, position in (select or {}).items():
+        places = {index: file.tags(index).get(f"NETCDF_DIM_{dimension}") for index in indexes}
+        distinct = [place for place in dict.fromkeys(places.values()) if place is not None]
+        if not 0 <= position < len(distinct):
+            raise OptionError(
+                f"cannot select {dimension}={position} in {name}; `select` applies to the further "
+                "dimensions of arrays, Zarr and NetCDF"
+            )
+        indexes = [index for index in indexes if places[index] == distinct[position]]
+    return indexes
+
+
+def _bands(file: Any, literal: bool) -> Bands:
+    names = [text or "" for text in file.descriptions]
+    tags = [role.name for role in file.colorinterp]
+    if literal:
+        bands = named_bands([""] * file.count, tags)
+        bands = tuple(band._replace(name=name) for band, name in zip(bands, names, strict=True))
+    else:
+        listed = file.tags(ns="ENVI").get("bbl", "").strip("{} ").split(",")
+        usable = map(float, listed) if len(listed) == file.count > 1 else [1] * file.count
+        declared = named_bands(names, tags), file.scales, file.offsets, usable
+        bands = tuple(
+            band._replace(scale=scale or 1.0, offset=offset, bad=not good)
+            for band, scale, offset, good in zip(*declared, strict=True)
+        )
+    return tuple(
+        band if value is None else band._replace(nodata=(value,))
+        for band, value in zip(bands, file.nodatavals, strict=True)
+    )
+
+
+def _exif_orientation(file: Any) -> int:
+    tags = {**file.tags(ns="EXIF"), **file.tags()}
+    text = tags.get("EXIF_Orientation", "").strip()
+    return int(text) if text.isdecimal() else 1
 
 
 def _mask_bands(file: Any) -> list[int]:

@@ -1,157 +1,170 @@
-"""Files on one pixel grid, read as one image. Where valid pixels overlap, the later file wins."""
+"""Images that lie side by side, read as one. Where valid pixels overlap, the later image wins."""
 
-from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
-from rasterio import Affine
 
-from gpuhist.blocks import Block, Window
+from gpuhist.blocks import Window
 from gpuhist.errors import GridError
+from gpuhist.io import grids
+from gpuhist.io.assembly import KEPT_BYTES, assembled
 from gpuhist.io.georeference import Georeference
+from gpuhist.io.meaning.bands import Bands, matched, with_guessed_colors
+from gpuhist.io.meaning.sampling import lattices
 from gpuhist.io.source import Raster, Reader, Source
-from gpuhist.io.validity import Selection, working_dtype
+from gpuhist.io.validity import Selection
 
-_SLACK = 0.01  # of a pixel
-_OPEN_FILES = 8
-_KEPT_BYTES = 96 << 20
+_NEARLY_ALL = 0.9
 
 
 class Mosaic(Source):
-    def __init__(self, parts: Sequence[Source]) -> None:
-        self._parts = parts
-        first = parts[0].raster
-        places = np.array([_place(part.raster, first) for part in parts])
-        top, left = places[:, :2].min(axis=0).tolist()
-        self.places = places - (top, left, top, left)
-        height, width = self.places[:, 2:].max(axis=0).tolist()
+    """On `grid`, or else on the parts' common one. It covers them all, or else `extent`."""
 
-        # Take each origin from a file on that edge where possible, to add no rounding.
-        assert first.georeference.transform
-        a, b, c, d, e, f = (Affine(*first.georeference.transform) @ Affine.translation(left, top))[
-            :6
-        ]
-        if not (b or d):
-            c = _transform(parts[self.places[:, 1].argmin()].raster).c
-            f = _transform(parts[self.places[:, 0].argmin()].raster).f
+    def __init__(
+        self,
+        parts: Sequence[Source],
+        grid: Georeference | None = None,
+        extent: Window | None = None,
+    ) -> None:
+        rasters = [part.raster for part in parts]
+        grid, first = grid or grids.common_grid(rasters), rasters[0]
+        bands = _common_bands(rasters)
+        self._band_places = [_band_places(raster, bands, first) for raster in rasters]
+        self._parts, places = zip(*(grids.on_grid(p, grid, extent) for p in parts), strict=True)
+        extent = extent or Window.around(places)
+        self._places = np.array([place.moved(-extent.top, -extent.left) for place in places])
+        resampled = [part.raster for part in self._parts if isinstance(part, grids.Warped)]
         self.raster = replace(
             first,
-            name=f"{first.name} and {len(parts) - 1} more",
-            shape=(height, width),
+            name=_some(rasters),
+            shape=extent.shape,
+            dtype=np.result_type(*{raster.dtype for raster in rasters}),
+            bands=bands,
             chunk=(512, 512),
-            nodata=(),
             masked=True,
             sequential=False,
-            reader_bytes=_KEPT_BYTES,
-            georeference=Georeference(first.georeference.crs, (a, b, c, d, e, f)),
-            files=tuple(file for part in parts for file in part.raster.files),
+            reader_bytes=KEPT_BYTES + max(part.raster.reader_bytes for part in self._parts),
+            georeference=self._origin_from_parts(grids.shifted(grid, extent)),
+            files=tuple(file for raster in rasters for file in raster.files),
+            resampled=tuple(r.name for r in resampled) or sum((r.resampled for r in rasters), ()),
         )
 
-    def touching(self, window: Window) -> list[int]:
-        top, left, bottom, right = self.places.T
+    def _origin_from_parts(self, grid: Georeference) -> Georeference:
+        """Take each origin from a file on that edge where possible, to add no rounding."""
+        assert grid.transform
+        a, b, c, d, e, f = grid.transform
+        for part, (top, left, *_) in zip(self._parts[::-1], self._places[::-1], strict=True):
+            own = part.raster.georeference.transform
+            if own and not (b or d):
+                c, f = c if left else own[2], f if top else own[5]
+        return Georeference(grid.crs, (a, b, c, d, e, f))
+
+    def _touching(self, window: Window) -> list[tuple[int, Window]]:
+        top, left, bottom, right = self._places.T
         rows = (top < window.bottom) & (bottom > window.top)
-        return np.flatnonzero(rows & (left < window.right) & (right > window.left)).tolist()
+        indexes = np.flatnonzero(rows & (left < window.right) & (right > window.left)).tolist()
+        return [(index, Window(*self._places[index].tolist())) for index in indexes]
 
     def overlaps(self, window: Window) -> bool:
-        return bool(self.touching(window))
+        return bool(self._touching(window))
+
+    def looks(self) -> Iterator[list[Window]]:
+        """Where the lattices fall between far parts, go on to the parts' own."""
+        yield from super().looks()
+        some = self._places[:: len(self._places) // 8 + 1].tolist()
+        yield [
+            window.moved(top, left) & self.raster.window
+            for top, left, bottom, right in some
+            for window in next(lattices((bottom - top, right - left), len(self.raster.bands)))
+            if (window.moved(top, left) & self.raster.window).size
+        ] or [Window(0, 0, 1, 1)]
 
     @contextmanager
     def open(self, selection: Selection) -> Iterator[Reader]:
-        cells = _PartCells(self._parts, selection)
-        bands, dtype = len(selection.bands + selection.shown), working_dtype(self.raster.dtype)
+        selection = selection._replace(dtype=selection.working_dtype(self.raster.dtype))
 
-        def read(window: Window) -> Block:
-            pixels, valid = np.zeros((*window.shape, bands), dtype), np.zeros(window.shape, bool)
-            for index in self.touching(window):
-                top, left = self.places[index, :2].tolist()
-                wanted = window.moved(-top, -left)
-                for cell, block in cells.covering(index, wanted):
-                    common = cell & wanted
-                    piece, target = block.crop(common.within(cell)), common.within(wanted)
-                    if piece.valid is None or not valid[target].any():
-                        pixels[target] = piece.pixels
-                    else:
-                        np.copyto(pixels[target], piece.pixels, where=piece.valid[..., None])
-                    valid[target] = True if piece.valid is None else valid[target] | piece.valid
-            return Block(pixels, None if valid.all() else valid)
+        def of_part(index: int) -> Selection:
+            places, own = self._band_places[index], self._parts[index].raster.roles
+            unshared = (band for band in range(len(own)) if band not in places)
+            return selection._replace(
+                bands=tuple(places[band] for band in selection.bands),
+                shown=tuple(places[band] for band in selection.shown),
+                alpha=next(unshared, None) if selection.alpha is None else places[selection.alpha],
+            )
 
-        try:
-            yield read
-        finally:
-            cells.close()
+        with assembled(self._parts, selection, self.raster.dtype, of_part) as assemble:
+            yield lambda window: assemble(window, self._touching(window))
 
+    def hidden(self) -> tuple[Raster, Raster] | None:
+        """An image, and a later one of the same footprint that would hide nearly all of it."""
+        sizes = np.prod(self._places[:, 2:] - self._places[:, :2], axis=1)
+        for under, edges in enumerate(self._places[:-1]):
+            later = self._places[under + 1 :]
+            sides = np.minimum(later[:, 2:], edges[2:]) - np.maximum(later[:, :2], edges[:2])
+            shared = np.prod(sides.clip(0), axis=1)
+            same = shared >= _NEARLY_ALL * np.maximum(sizes[under + 1 :], sizes[under])
+            for over in (np.flatnonzero(same) + under + 1).tolist():
+                if self._hides(over, under):
+                    return self._parts[under].raster, self._parts[over].raster
+        return None
 
-class _PartCells:
-    """Reads files by their own cells, which the mosaic's windows cut across.
+    def _hides(self, over: int, under: int) -> bool:
+        top, left = self._places[under, :2].tolist()
+        windows = [window.moved(top, left) for window in next(self._parts[under].looks())]
 
-    The rest of a cell is kept for the next windows, and only a few files stay open.
-    """
+        def valid(index: int) -> np.ndarray:
+            part, place = self._parts[index], Window(*self._places[index].tolist())
+            selection = Selection.of_data(part.raster.roles)._replace(findings=set())
+            with assembled([part], selection, part.raster.dtype) as assemble:
+                blocks = (assemble(window, [(0, place)]) for window in windows)
+                return np.concatenate([block.validity().ravel() for block in blocks])
 
-    def __init__(self, parts: Sequence[Source], selection: Selection) -> None:
-        self._parts, self._selection = parts, selection
-        self._readers: OrderedDict[int, tuple[Reader, ExitStack]] = OrderedDict()
-        self._kept: OrderedDict[tuple[int, Window], Block] = OrderedDict()
-
-    def covering(self, index: int, wanted: Window) -> Iterator[tuple[Window, Block]]:
-        raster = self._parts[index].raster
-        for whole in (wanted & raster.window).cells(*raster.cell):
-            cell = whole & raster.window
-            block = self._kept.pop((index, cell), None) or self._reader(index)(cell)
-            if cell.bottom > wanted.bottom or cell.right > wanted.right:
-                self._kept[index, cell] = block
-                while sum(kept.nbytes for kept in self._kept.values()) > _KEPT_BYTES:
-                    self._kept.popitem(last=False)
-            yield cell, block
-
-    def _reader(self, index: int) -> Reader:
-        if index not in self._readers:
-            if len(self._readers) == _OPEN_FILES:
-                self._readers.popitem(last=False)[1][1].close()
-            stack = ExitStack()
-            reader = stack.enter_context(self._parts[index].open(self._selection))
-            self._readers[index] = reader, stack
-        self._readers.move_to_end(index)
-        return self._readers[index][0]
-
-    def close(self) -> None:
-        for _, stack in self._readers.values():
-            stack.close()
+        seen = valid(under)
+        return bool(seen.any() and valid(over)[seen].mean() >= _NEARLY_ALL)
 
 
-def _transform(raster: Raster) -> Affine:
-    if not raster.georeference.transform:
+def _some(rasters: Sequence[Raster]) -> str:
+    return rasters[0].name + (f" and {len(rasters) - 1} more" if rasters[1:] else "")
+
+
+def _common_bands(rasters: Sequence[Raster]) -> Bands:
+    """The first image's, without an alpha that others lack; packed if any image's are."""
+    bands = rasters[0].bands
+    if any(len(raster.bands) != len(bands) for raster in rasters):
+        bands = tuple(band for band in bands if band.role != "alpha")
+    packed = next((band for raster in rasters for band in raster.bands if band.packed), None)
+    if packed and not any(band.packed for band in bands):
+        return tuple(band._replace(scale=packed.scale, offset=packed.offset) for band in bands)
+    return bands
+
+
+def _band_places(raster: Raster, common: Bands, first: Raster) -> tuple[int, ...]:
+    """Where an image has the mosaic's bands."""
+    if raster.dtype == first.dtype and raster.bands == common:
+        return tuple(range(len(common)))
+    usual = list(range(len(raster.bands)))
+    if len(usual) > len(common):
+        usual = [place for place in usual if raster.bands[place].role != "alpha"]
+    labels = [band.label for band in with_guessed_colors(common)]
+    places = matched(labels, with_guessed_colors(raster.bands), usual)
+    comparable = raster.dtype == first.dtype or (_has_units(raster) and _has_units(first))
+    if places is None or len(usual) != len(common) or not comparable:
         raise GridError(
-            f"{raster.name} has no transform, so it has no place in a mosaic; "
-            "for a map of each image, use batch"
+            f"{first.name} and {raster.name} differ in bands ({_bands(first)}, against "
+            f"{_bands(raster)}), so they are not one mosaic; use batch, or --stack if they are "
+            "the bands of one image"
         )
-    return Affine(*raster.georeference.transform)
+    return places
 
 
-def _place(raster: Raster, first: Raster) -> Window:
-    """Where an image lies on the first one's grid."""
-    relative = ~_transform(first) @ _transform(raster)
-    height, width = raster.shape
-    drift = max(abs(relative.a - 1), abs(relative.d)) * width
-    drift = max(drift, max(abs(relative.e - 1), abs(relative.b)) * height)
-    top, left = round(relative.f), round(relative.c)
+def _has_units(raster: Raster) -> bool:
+    """Whether its values mean the same in any type, as those of 8- and 16-bit pictures do not."""
+    signed = raster.dtype.kind != "u" and len(raster.bands) == 1
+    return raster.dtype.kind == "f" or signed or any(band.packed for band in raster.bands)
 
-    def bands(of: Raster) -> str:
-        return f"{len(of.roles)} of {of.dtype}: {' '.join(role or '-' for role in of.roles)}"
 
-    if bands(raster) != bands(first):
-        difference = f"bands ({bands(first)}, against {bands(raster)})"
-    elif not raster.georeference.same_crs(first.georeference):
-        difference = "CRS"
-    elif drift > _SLACK:
-        sizes = (f"{abs(t.a):g} x {abs(t.e):g}" for t in map(_transform, (first, raster)))
-        difference = f"pixel size or rotation ({', against '.join(sizes)})"
-    elif max(abs(relative.f - top), abs(relative.c - left)) > _SLACK:
-        difference = "grid alignment, by part of a pixel"
-    else:
-        return raster.window.moved(top, left)
-    raise GridError(
-        f"{first.name} and {raster.name} differ in {difference}, so they are not one mosaic; "
-        "convert them to one grid, or use batch"
-    )
+def _bands(raster: Raster) -> str:
+    labels = " ".join(band.label or "-" for band in raster.bands)
+    return f"{len(raster.bands)} of {raster.dtype}: {labels}"

@@ -42,6 +42,7 @@ class Tiles:
     fill: float
     decodable: bool
     one_long_strip: bool
+    orientation: int
 
 
 def _open(location: str, size: int | None = None) -> tuple[IO[bytes], int, int]:
@@ -106,6 +107,7 @@ def inspect(location: str, dataset: Any) -> Tiles:
         fill=dataset.nodata or 0,
         decodable=known and as_gdal_sees and page.samplesperpixel == dataset.count and not large,
         one_long_strip=large and page.compression != 1 and rows >= page.imagelength,
+        orientation=int(page.tags.valueof("Orientation", 1)),
     )
 
 

@@ -1,51 +1,57 @@
-"""Which bands are used and which pixels count. Written once, for NumPy and CuPy alike."""
+"""From stored pixels to blocks of values and their validity, for NumPy and CuPy alike."""
 
 import operator
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuhist.backends import holding, on_gpu
 from gpuhist.backends.cpu.pack import pick
-from gpuhist.blocks import Array, Block
+from gpuhist.blocks import Array, Block, HostArray
+from gpuhist.io.meaning.bands import Band, Bands, Roles
+from gpuhist.io.meaning.inference import FILLS, Finding, is_customary
 from gpuhist.rules import Fences
 
-Roles = tuple[str, ...]  # of each band: "red", "green", "blue", "alpha", "nir", or "" if unnamed
-RGB = ("red", "green", "blue")
+_SAME_FLOAT = 2.0**-21  # GDAL's tolerance for nodata, whose tag is often rounded
 
 
 class Selection(NamedTuple):
-    """The bands in use, from 0. `shown` bands follow them in a block, for previews only."""
+    """How to read an image.
+
+    bands      those in use, from 0
+    shown      further ones, which follow them in a block, for previews only
+    dtype      of the blocks, if it is not the stored one
+    by_band    asks for floats in which each band's own nodata is NaN, and for no mask
+    findings   collects the nodata that reading infers; with None, nothing is inferred
+
+    The image's source fills in the rest:
+
+    declared   what is known of each of its bands
+    ordinary   gives each band's range of values that are no fill, which takes a look at the image
+    """
 
     bands: tuple[int, ...]
     alpha: int | None = None
-    nodata: float | None = None  # replaces what the image declares
     shown: tuple[int, ...] = ()
+    dtype: np.dtype | None = None
+    by_band: bool = False
+    findings: set[Finding] | None = None
+    declared: Bands = ()
+    ordinary: Callable[[], HostArray] | None = None
+    image: str = ""
+
+    @classmethod
+    def of_data(cls, roles: Roles) -> "Selection":
+        """Every band but alpha, which masks them."""
+        bands = tuple(place for place, role in enumerate(roles) if role != "alpha")
+        return (
+            cls(bands, roles.index("alpha") if "alpha" in roles else None) if bands else cls((0,))
+        )
 
     def working_dtype(self, stored: np.dtype) -> np.dtype:
-        return working_dtype(stored)
-
-
-def named_roles(names: Sequence[object]) -> Roles:
-    """The roles that band names give. Three unnamed bands are RGB."""
-    lowered = (str(name).lower() for name in names)
-    roles = tuple(name if name in (*RGB, "alpha", "nir") else "" for name in lowered)
-    if [role for role in roles if role != "alpha"] == ["", "", ""]:
-        colors = iter(RGB)
-        return tuple(role or next(colors) for role in roles)
-    return roles
-
-
-def array_roles(bands: int, dtype: np.dtype, names: Sequence[object] = ()) -> Roles:
-    if any(roles := named_roles(names)):
-        return roles
-    return (*RGB, "alpha") if bands == 4 and dtype == np.uint8 else named_roles([""] * bands)
-
-
-def color_bands(roles: Roles) -> tuple[int, ...] | None:
-    return tuple(map(roles.index, RGB)) if set(RGB) <= set(roles) else None
+        return working_dtype(stored) if self.dtype is None else self.dtype
 
 
 def working_dtype(dtype: np.dtype) -> np.dtype:
@@ -56,38 +62,136 @@ def working_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype(f"{dtype.kind}{size}")
 
 
-def to_block(
-    raw: Array, mask: Array | None, selection: Selection, declared: Sequence[float | None] = ()
-) -> Block:
+def to_block(raw: Array, mask: Array | None, selection: Selection) -> Block:
     """Pack the selected bands of `(y, x, band)` pixels, and find the valid ones.
 
-    `mask` is true where valid, and `declared` holds each band's nodata value, if it has one.
+    `mask` is true where valid.
     """
-    xp = holding(raw).xp
+    if selection.by_band:
+        each = (selection._replace(bands=(band,), by_band=False) for band in selection.bands)
+        blocks = (to_block(raw, mask, one) for one in each)
+        return Block(np.dstack([np.where(b.validity(), b.pixels[..., 0], np.nan) for b in blocks]))
+    xp, read = holding(raw).xp, selection.bands + selection.shown
+    declared = [selection.declared[band] if selection.declared else Band() for band in read]
+    used = declared[: len(selection.bands)]
     tests = [] if mask is None else [mask]
     if isinstance(raw, np.ma.MaskedArray):
         if raw.mask is not np.ma.nomask:
             tests += [~np.ma.getmaskarray(raw)[..., band] for band in selection.bands]
         raw = raw.data
     if selection.alpha is not None:
-        tests.append(_plane(raw, selection.alpha) != 0)
-    pixels = pack(raw, selection.bands + selection.shown)
-    has_nodata = selection.nodata is not None or bool(declared)
-    judged = range(len(selection.bands) if has_nodata or raw.dtype.kind == "f" else 0)
-    planes = [_plane(pixels, place) for place in judged]
-    if raw.dtype.kind == "f":
-        tests += map(xp.isfinite, planes)
+        tests.append(_differs(_plane(raw, selection.alpha), 0, tolerance=0))
+    stored = pack(raw, read)
+    if raw.dtype.kind == "f" or any(band.nodata for band in used):
+        planes = [_plane(stored, place) for place in range(len(used))]
+        if raw.dtype.kind == "f":
+            tests += map(xp.isfinite, planes)
+        tolerance = 0 if selection.findings is None else _SAME_FLOAT
+        tests += _not_nodata(planes, used, raw.dtype, tolerance)
+    valid = all_of(tests)
+    if selection.ordinary and (not_fill := _not_fill(stored, valid, selection)):
+        valid = all_of(not_fill if valid is None else [valid, *not_fill])
+    return Block(_values(stored, declared, selection.working_dtype(raw.dtype)), valid)
 
-    if has_nodata:
-        own = selection.nodata
-        values = [declared[band] if own is None else own for band in selection.bands]
-        stored = [_as_stored(value, raw.dtype) for value in values]
-        differs = [p != value for p, value in zip(planes, stored, strict=True) if value is not None]
-        if raw.dtype.itemsize > 1 and any(stored):
+
+def _not_nodata(
+    planes: list[Array], bands: Sequence[Band], dtype: np.dtype, tolerance: float
+) -> list[Array]:
+    """0, and any 8-bit value, is data unless all bands hold it. Other values are never data."""
+    tests = []
+    for turn in range(max(len(band.nodata) for band in bands)):
+        values = [_as_stored(b.nodata[turn], dtype) if b.nodata[turn:] else None for b in bands]
+        differs = [
+            _differs(plane, value, tolerance)
+            for plane, value in zip(planes, values, strict=True)
+            if value is not None
+        ]
+        if dtype.itemsize > 1 and any(values):
             tests += differs
         elif len(differs) == len(planes):
             tests.append(reduce(operator.or_, differs))
-    return Block(pixels, _all_of(tests))
+    return tests
+
+
+def _differs(plane: Array, value: float, tolerance: float) -> Array:
+    if plane.dtype.kind != "f":
+        return plane != value
+    # By their bits, since CuPy takes a subnormal number for 0.
+    integers = np.dtype(f"i{plane.itemsize}")
+    bits = plane.view(integers)
+    if value == 0:
+        return (bits != 0) & (bits != int(np.iinfo(integers).min))
+    with np.errstate(over="ignore"):
+        ends = np.array([value * (1 - tolerance), value * (1 + tolerance)]).astype(plane.dtype)
+    first, last = ends.view(integers).tolist()
+    return ~((bits >= first) & (bits <= last))
+
+
+@cache
+def _nearest_fills(dtype: np.dtype) -> tuple[float, float]:
+    """No fill value of this type lies strictly between these."""
+    if dtype == np.uint16:
+        return -1, 65535
+    return max(fill for fill in FILLS if fill < 0), min(fill for fill in FILLS if fill > 0)
+
+
+def _not_fill(stored: Array, valid: Array | None, selection: Selection) -> list[Array]:
+    """Clean pixels cost a minimum and a maximum; only a suspect value has the image looked at."""
+    assert selection.ordinary
+    assert selection.findings is not None
+    backend, (below, above) = holding(stored), _nearest_fills(stored.dtype)
+    least = 0.0 if stored.dtype.kind == "u" else float(backend.download(stored.min()))
+    greatest = float(backend.download(stored.max()))
+    if below < least and greatest < above:  # NaN goes on
+        return []
+    tests = []
+    for place, band in enumerate(selection.bands):
+        plane = _plane(stored, place)
+        if not _beyond(plane, valid, below, above).any():
+            continue
+        low, high = selection.ordinary()[band].tolist()
+        far = _beyond(plane, valid, min(low, below), max(high, above))
+        if not far.any():
+            continue
+        suspects = backend.download(plane[far])
+        if len(fills := suspects[is_customary(suspects)]):
+            far[far.copy()] = backend.upload(is_customary(suspects))
+            tests.append(~far)
+            for fill in {fills.min().item(), fills.max().item()}:
+                selection.findings.add(Finding("fill", fill, selection.image))
+    return tests
+
+
+def _beyond(plane: Array, valid: Array | None, low: float, high: float) -> Array:
+    """Whether values are at most `low` or at least `high`, compared in their own type."""
+    limits = np.finfo(plane.dtype) if plane.dtype.kind == "f" else np.iinfo(plane.dtype)
+    tests = []
+    if low >= float(limits.min):
+        tests.append(plane <= plane.dtype.type(low))
+    if high <= float(limits.max):
+        tests.append(plane >= plane.dtype.type(high))
+    outside = reduce(operator.or_, tests) if tests else holding(plane).xp.zeros(plane.shape, bool)
+    return outside if valid is None else outside & valid
+
+
+def _values(stored: Array, bands: Sequence[Band], dtype: np.dtype) -> Array:
+    """In the declared units, and in the type that the job works in."""
+    backend, values = holding(stored), stored
+    if any(band.packed for band in bands):
+        # Whole rows at a time: NumPy is slow over a short last axis.
+        scales, offsets = (
+            backend.upload(np.tile(np.array(numbers, np.float64), (stored.shape[1], 1)))
+            for numbers in zip(*((band.scale, band.offset) for band in bands), strict=True)
+        )
+        values = stored * scales
+        values += offsets
+    if values.dtype.kind == "f" and dtype.kind != "f":
+        xp, limits = backend.xp, np.iinfo(dtype)
+        values = xp.clip(xp.rint(xp.where(xp.isfinite(values), values, 0)), limits.min, limits.max)
+    if values.dtype == dtype:
+        return values
+    with np.errstate(over="ignore"):  # in pixels that are nodata
+        return values.astype(dtype)
 
 
 def pack(raw: Array, bands: tuple[int, ...]) -> Array:
@@ -116,10 +220,10 @@ def inside(block: Block, fences: Fences | None) -> Array | None:
     for band, (low, high) in enumerate(zip(fences.lows, fences.highs, strict=True)):
         plane = block.pixels[..., band].astype(np.float64, copy=False)
         tests += [plane >= low, plane <= high]
-    return _all_of(tests)
+    return all_of(tests)
 
 
-def _all_of(tests: list[Array]) -> Array | None:
+def all_of(tests: list[Array]) -> Array | None:
     if not tests:
         return None
     backend = holding(tests[0])
@@ -128,13 +232,14 @@ def _all_of(tests: list[Array]) -> Array | None:
     return None if backend.name == "cpu" and valid.all() else valid
 
 
-def _as_stored(value: float | None, dtype: np.dtype) -> float | None:
+def _as_stored(value: float, dtype: np.dtype) -> float | None:
     """A nodata value as pixels of this type would hold it, or None if none can."""
-    if value is None or not np.isfinite(float(value)):
+    if not np.isfinite(float(value)):
         return None
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
-            return float(dtype.type(value))
+            stored = float(dtype.type(value))
+        return stored if np.isfinite(stored) else None
     limits = np.iinfo(working_dtype(dtype))
     if value == float(limits.max):  # a double cannot hold the greatest 64-bit integers
         return limits.max

@@ -1,9 +1,7 @@
 """An array in a Zarr store: bare, in an xarray or GeoZarr group, or the base of a pyramid."""
 
-import base64
-import struct
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,39 +12,38 @@ from gpuhist.blocks import HostArray, Window
 from gpuhist.io import zarr_georeference
 from gpuhist.io.axes import find_axes
 from gpuhist.io.locations import shown
+from gpuhist.io.meaning import cf
 from gpuhist.io.source import FileSource, Raster, RawReader, reading
-from gpuhist.io.validity import array_roles
 from gpuhist.io.zarr_store import find, open_node
+from gpuhist.settings import MAX_BANDS, Settings
 
 
 class ZarrSource(FileSource):
-    def __init__(
-        self, location: str, channel_axis: int | None, select: Mapping[str, int] | None
-    ) -> None:
+    def __init__(self, location: str, settings: Settings) -> None:
         with reading(shown(location)), warnings.catch_warnings():
             warnings.simplefilter("ignore", zarr.errors.ZarrUserWarning)  # about foreign files
             self._location, array, attributes, dimensions, sibling = find(location)
             name = shown(self._location)
-            axes = find_axes(name, array.shape, dimensions, channel_axis, select, stored=True)
-            bands = 1 if axes.band is None else array.shape[axes.band]
-
-            names: list[object] = []
-            if dimensions and axes.band is not None:
-                labels = sibling(dimensions[axes.band])
-                if labels is not None and labels.dtype.kind in "UTO":
-                    names = labels[:].tolist()
+            self._axes = axes = find_axes(
+                name, array.shape, dimensions, settings.channel_axis, settings.select, stored=True
+            )
+            own = {"fill_value": _fill_value(array, settings.literal), **array.attrs}
+            labels = (
+                sibling(dimensions[axes.band]) if dimensions and axes.band is not None else None
+            )
+            count = 1 if axes.band is None else array.shape[axes.band]
             plane = (dimensions[axes.y], dimensions[axes.x]) if dimensions else ("y", "x")
-            nodata = _nodata(array)
-            self._axes = axes
             self.raster = Raster(
                 name=name,
                 shape=(array.shape[axes.y], array.shape[axes.x]),
                 dtype=np.dtype(array.dtype).newbyteorder("="),
-                roles=array_roles(bands, array.dtype, names),
+                bands=cf.bands(
+                    min(count, MAX_BANDS + 1), array.dtype, own, labels, settings.literal
+                ),
                 chunk=(array.chunks[axes.y], array.chunks[axes.x]),
-                nodata=() if nodata is None else (nodata,) * bands,
                 georeference=zarr_georeference.read(attributes, plane, sibling),
                 files=(self._location,),
+                is_map="gpuhist_model" in own or "gpuhist_distance" in own,
             )
 
     @contextmanager
@@ -60,12 +57,10 @@ class ZarrSource(FileSource):
         yield read
 
 
-def _nodata(array: Any) -> float | None:
-    for key in ("_FillValue", "nodata", "missing_value"):
-        value = array.attrs.get(key)
-        if isinstance(value, str) and len(value) == 12 and value.endswith("="):
-            return float(struct.unpack("<d", base64.b64decode(value))[0])  # xarray, format 3
-        if value is not None:
-            return value if isinstance(value, int) else float(value)
-    # Zarr fills with 0 by default, which declares nothing.
-    return array.fill_value.item() if array.fill_value and array.dtype.kind in "iuf" else None
+def _fill_value(array: Any, literal: bool) -> float | None:
+    """Zarr fills with 0 by default, which declares nothing. But in format 2, xarray and GDAL,
+    who name the dimensions, write a fill value only for nodata."""
+    if array.fill_value is None or array.dtype.kind not in "iuf":
+        return None
+    deliberate = array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in array.attrs
+    return array.fill_value.item() if array.fill_value or (deliberate and not literal) else None

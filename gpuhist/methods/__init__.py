@@ -1,19 +1,18 @@
 """Methods: each picks bands, and measures the image to choose a projection and bins."""
 
-from collections.abc import Sequence
-
 from gpuhist.errors import OptionError
-from gpuhist.io.validity import Roles, Selection, color_bands
+from gpuhist.io.meaning.bands import Roles
 from gpuhist.methods.base import Method, data_bands
 from gpuhist.methods.color import COLOR
 from gpuhist.methods.distance import DISTANCE
 from gpuhist.methods.exg import EXG
 from gpuhist.methods.gray import GRAY
 from gpuhist.methods.ndvi import NDVI
+from gpuhist.methods.ndwi import NDWI
 from gpuhist.methods.pca import PCA
 from gpuhist.settings import Settings
 
-METHODS = {method.name: method for method in (COLOR, GRAY, DISTANCE, PCA, NDVI, EXG)}
+METHODS = {method.name: method for method in (COLOR, GRAY, DISTANCE, PCA, NDVI, NDWI, EXG)}
 
 
 def named(name: str) -> Method:
@@ -37,26 +36,8 @@ def check_options(method: Method, settings: Settings) -> None:
         if option not in method.options:
             others = ", ".join(name for name, other in METHODS.items() if option in other.options)
             raise OptionError(f"`{option}` does not apply to {method.name}; it applies to {others}")
+    if method is COLOR and settings.thresholds:
+        others = ", ".join(name for name in METHODS if name != COLOR.name)
+        raise OptionError(f"`thresholds` do not apply to color; choose a `method` of {others}")
     if method is COLOR and settings.solver == "exact":
         raise OptionError("the solver exact does not apply to color; it applies to gray, for one")
-
-
-def select(
-    name: str,
-    roles: Roles,
-    default: Sequence[int],
-    bands: Sequence[int] | None,
-    nodata: float | None,
-) -> Selection:
-    """The `bands` asked for, counted from 1, or else the `default` ones, counted from 0."""
-    if bands and max(bands) > len(roles):
-        raise OptionError(f"`bands` names band {max(bands)}, but {name} has {len(roles)}")
-    used = tuple(band - 1 for band in bands) if bands else tuple(default)
-    alphas = (band for band, role in enumerate(roles) if role == "alpha" and band not in used)
-    return Selection(used, next(alphas, None), nodata)
-
-
-def with_colors(selection: Selection, roles: Roles) -> Selection:
-    """Also read what a preview needs."""
-    shown = tuple(band for band in color_bands(roles) or () if band not in selection.bands)
-    return selection._replace(shown=shown)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,12 +10,16 @@ from gpuhist.binning import Scale
 from gpuhist.blocks import HostArray
 from gpuhist.engine.scan import Scan
 from gpuhist.errors import OptionError
-from gpuhist.io.validity import Roles, color_bands
+from gpuhist.io.meaning.bands import Roles, color_bands
 from gpuhist.methods.strays import Ranges, find_ranges
-from gpuhist.rules import Bins, Fences, Matrix, Projection, has_levels
+from gpuhist.rules import Bins, Bounds, Fences, Matrix, Projection, has_levels
 from gpuhist.settings import Settings
+from gpuhist.tallies import Moments
 
 DEFAULT_BINS = 1 << 16
+_FAR = 16  # standard deviations: nearer than this, no pixel is a stray
+_FEW_BANDS = 16
+_OTHER_UNITS = 10  # times the size of the other bands' values
 
 
 @dataclass(frozen=True)
@@ -36,28 +41,81 @@ def color_or_data_bands(roles: Roles) -> tuple[int, ...]:
     return color_bands(roles) or data_bands(roles)
 
 
+def bands_with_roles(*wanted: str) -> Callable[[Roles], tuple[int, ...]]:
+    """These, where the image has them all."""
+
+    def default_bands(roles: Roles) -> tuple[int, ...]:
+        return tuple(map(roles.index, wanted)) if set(wanted) <= set(roles) else data_bands(roles)
+
+    return default_bands
+
+
 def require_bands(scan: Scan, counts: tuple[int, ...], need: str) -> None:
     if scan.bands not in counts:
         raise OptionError(f"{need}, but {scan.name} gives {scan.bands}; choose them with `bands`")
 
 
-def band_limits(scan: Scan, settings: Settings) -> tuple[HostArray, Fences | None]:
-    """A point near the pixels, from which their sums stay precise; and the strays' fences."""
-    if has_levels(scan.dtype):
-        return np.zeros(scan.bands), None
-    ranges = find_ranges(scan, None, settings.clip)
-    return np.array(ranges.lows), ranges.fences
+class Spread(NamedTuple):
+    """The pixels within `fences`, measured from an `origin` near them so that sums stay precise."""
+
+    moments: Moments
+    origin: HostArray
+    fences: Fences | None
+
+    @property
+    def mean(self) -> HostArray:
+        return self.moments.mean(self.origin)
 
 
-def principal_axes(
-    scan: Scan, settings: Settings, count: int
-) -> tuple[HostArray, HostArray, Fences | None]:
-    """The mean, the first axes as rows with their largest loadings positive, and the fences."""
-    origin, fences = band_limits(scan, settings)
-    moments = scan.moments(origin, True, fences)
-    axes = np.linalg.eigh(moments.covariance())[1].T[::-1][:count]
+def without_strays(
+    scan: Scan,
+    settings: Settings,
+    measure: Callable[[Spread], tuple[Scale, float]],
+    products: bool = True,
+) -> Scale:
+    """`measure` gives a scale, and the range of values that it covers in the input's units.
+
+    16-bit pixels are searched for strays only if that range is suspect, which spares a pass.
+    """
+    origin, suspect = np.zeros(scan.bands), scan.dtype.itemsize > 1 and settings.clip
+    if not has_levels(scan.dtype) or (suspect and scan.bands > _FEW_BANDS and not products):
+        ranges = find_ranges(scan, None, settings.clip)
+        origin = origin if has_levels(scan.dtype) else np.array(ranges.lows)
+        return measure(
+            Spread(scan.moments(origin, products, ranges.fences), origin, ranges.fences)
+        )[0]
+    moments = scan.moments(origin, products or suspect, None)
+    scale, covered = measure(Spread(moments, origin, None))
+    if suspect and covered**2 > _FAR**2 * moments.covariance().diagonal().mean():
+        fences = find_ranges(scan, None, clip=True).fences
+        if fences:
+            return measure(Spread(scan.moments(origin, products, fences), origin, fences))[0]
+    return scale
+
+
+def band_weights(means: HostArray, deviations: HostArray) -> HostArray:
+    """1, except for the few bands whose values are so much larger that they must be in other
+    units. Those are given the others' typical spread."""
+    sizes, weights = np.hypot(means, deviations), np.ones(len(means))
+    order = np.argsort(sizes, kind="stable")
+    for count in range((len(order) + 1) // 2, len(order)):
+        usual, others = order[:count], order[count:]
+        typical = np.median(deviations[usual])
+        if typical and sizes[others[0]] > _OTHER_UNITS * sizes[usual[-1]]:
+            weights[others] = typical / np.maximum(deviations[others], typical)
+            break
+    return weights
+
+
+def principal_axes(scan: Scan, spread: Spread, count: int) -> tuple[HostArray, HostArray]:
+    """The first axes of the weighted bands, as rows with their largest loadings positive; and the
+    weights."""
+    covariance, weights = spread.moments.covariance(), np.ones(scan.bands)
+    if scan.dtype.itemsize > 1:
+        weights = band_weights(spread.mean, np.sqrt(covariance.diagonal().clip(0)))
+    axes = np.linalg.eigh(covariance * np.outer(weights, weights))[1].T[::-1][:count]
     largest = axes[np.arange(len(axes)), np.abs(axes).argmax(axis=1)]
-    return moments.mean(origin), axes * np.sign(largest)[:, None], fences
+    return axes * np.sign(largest)[:, None], weights
 
 
 def binned(
@@ -70,9 +128,18 @@ def binned(
     return Scale(projection, bins, ranges.fences)
 
 
-def index_scale(scan: Scan, settings: Settings, weights: Matrix, low: float, high: float) -> Scale:
-    """A ratio lies from `low` to `high` unless bands can be negative, when it has no bound."""
-    projection = Projection("ratio", weights)
-    if scan.dtype.kind == "u":
-        return binned(projection, Ranges((low,), (high,)), settings)
-    return binned(projection, find_ranges(scan, projection, settings.clip), settings)
+def index_scale(
+    scan: Scan, settings: Settings, weights: Matrix, low: float, high: float, dark: float = 1 / 16
+) -> Scale:
+    """A ratio, clamped from `low` to `high`. So that noise does not swing it in the dark, its
+    denominator is at least the share `dark` of a bright pixel's."""
+    bounds = Bounds(dark * _bright(scan, np.array(weights[1])), low, high)
+    return binned(Projection("ratio", weights, bounds=bounds), Ranges((low,), (high,)), settings)
+
+
+def _bright(scan: Scan, weights: HostArray) -> float:
+    """The weighted sum of white in 8 bits; in other units, of a pixel that a tenth outshine."""
+    pixels = np.zeros((0, 1)) if scan.dtype.itemsize == 1 else scan.meaning.sample()
+    if not pixels.size or (pixels.min() >= 0 and pixels.max() <= 255 and not (pixels % 1).any()):
+        return 256 * float(weights.sum())
+    return abs(float(np.quantile((pixels * weights).sum(axis=1), 0.9, method="nearest")))

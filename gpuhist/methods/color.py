@@ -1,12 +1,21 @@
 """`color`: k-means of the colours. Whatever is not 8-bit RGB is first projected into its table."""
 
+from functools import partial
+
 import numpy as np
 
 from gpuhist.binning import Scale
 from gpuhist.blocks import HostArray
 from gpuhist.engine.scan import Scan, no_valid_pixels
-from gpuhist.methods.base import Method, color_or_data_bands, principal_axes
-from gpuhist.methods.strays import Ranges, find_ranges, ranges_of
+from gpuhist.methods.base import (
+    Method,
+    Spread,
+    band_weights,
+    color_or_data_bands,
+    principal_axes,
+    without_strays,
+)
+from gpuhist.methods.strays import exposed, find_ranges, ranges_of, survey_bands
 from gpuhist.rules import Bins, Fences, Projection, Rounding, as_matrix, has_levels
 from gpuhist.settings import Settings
 from gpuhist.tallies import Buckets
@@ -15,50 +24,69 @@ from gpuhist.tallies import Buckets
 def calibrate(scan: Scan, settings: Settings) -> Scale:
     if scan.is_rgb8:
         return Scale(None, None)
-    return (_scaled_rgb if scan.bands == 3 else _components)(scan, settings)
+    if scan.bands == 3:
+        return _scaled_rgb(scan, settings)
+    return without_strays(scan, settings, partial(_components, scan))
 
 
 def _scaled_rgb(scan: Scan, settings: Settings) -> Scale:
-    """One scale for all three bands, which keeps hues."""
-    ranges = _pooled_range(scan, settings) if has_levels(scan.dtype) else None
-    ranges = ranges or find_ranges(scan, None, settings.clip)
-    low, high = min(ranges.lows), max(ranges.highs)
+    """One scale for all three bands, which keeps hues. What lies beyond it is black or white."""
+    weights, fences = np.ones(3), None
+    if has_levels(scan.dtype):
+        found = [_pooled_levels(scan)]
+    else:
+        found = survey_bands(scan, None, settings.clip)
+        fences = ranges_of(found, settings.clip).fences
+    ranges = ranges_of([exposed(buckets) if settings.clip else buckets for buckets in found], False)
+    lows, highs = np.array(ranges.lows), np.array(ranges.highs)
+    if len(found) == 3:
+        weights = band_weights(lows / 2 + highs / 2, highs / 2 - lows / 2)
+    if (weights != 1).any():
+        span = float(((highs - lows) * weights).max())
+        return _into_table(np.eye(3), weights, lows * weights, span, np.zeros(3), fences)
+    low, high = float(lows.min()), float(highs.max())
     if ranges.integers and low >= 0 and high <= 255:
         low, high = 0.0, 255.0
     elif 0 < low <= high / 2:
         low = 0.0  # black stays black, unless that would waste half of the levels
-    return _into_table(np.eye(3), np.full(3, low), high - low, np.zeros(3), ranges.fences)
+    return _into_table(np.eye(3), weights, np.full(3, low), high - low, np.zeros(3), fences)
 
 
-def _pooled_range(scan: Scan, settings: Settings) -> Ranges:
-    """A few hot pixels do not set the scale. They still count, as the brightest colour."""
+def _pooled_levels(scan: Scan) -> Buckets:
     bins = Bins.of_levels(scan.dtype)
     counts = scan.count(None, bins).counts
     levels = np.flatnonzero(counts)
     if not len(levels):
         raise no_valid_pixels(scan.name)
     values = bins.values[levels]
-    ranges = ranges_of([Buckets(levels, counts[levels], values, values)], settings.clip)
-    return ranges._replace(fences=None)
+    return Buckets(levels, counts[levels], values, values)
 
 
-def _components(scan: Scan, settings: Settings) -> Scale:
+def _components(scan: Scan, spread: Spread) -> tuple[Scale, float]:
     """One scale for all components, which keeps distances."""
-    mean, found, fences = principal_axes(scan, settings, 3)
+    found, weights = principal_axes(scan, spread, 3)
     axes = np.zeros((3, scan.bands))
     axes[: len(found)] = found
-    ranges = find_ranges(scan, Projection("affine", as_matrix(axes)), False, fences)
+    projection = Projection("affine", as_matrix(axes * weights))
+    ranges = find_ranges(scan, projection, False, spread.fences)
     lows = np.array(ranges.lows)
-    return _into_table(axes, lows, float((ranges.highs - lows).max()), mean, fences)
+    span = float((ranges.highs - lows).max())
+    return _into_table(axes, weights, lows, span, spread.mean, spread.fences), span
 
 
 def _into_table(
-    axes: HostArray, lows: HostArray, span: float, mean: HostArray, fences: Fences | None
+    axes: HostArray,
+    weights: HostArray,
+    lows: HostArray,
+    span: float,
+    mean: HostArray,
+    fences: Fences | None,
 ) -> Scale:
     rounding = Rounding(as_matrix(lows)[0], span or 1.0)
-    black = mean + (lows - axes @ mean) @ axes
-    restore = as_matrix(np.vstack([axes * rounding.span / 255, black]))
-    return Scale(Projection("affine", as_matrix(axes), rounding), None, fences, restore)
+    forth, back = axes * weights, axes / weights
+    black = mean + (lows - forth @ mean) @ back
+    restore = as_matrix(np.vstack([back * rounding.span / 255, black]))
+    return Scale(Projection("affine", as_matrix(forth), rounding), None, fences, restore)
 
 
 COLOR = Method("color", color_or_data_bands, calibrate, options=("space",))

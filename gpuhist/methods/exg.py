@@ -1,4 +1,4 @@
-"""`exg`: excess green, `(2 G - R - B) / (R + G + B)`, or 0 where the sum is 0."""
+"""`exg`: excess green, `(2 G - R - B) / (R + G + B)`."""
 
 from gpuhist.binning import Scale
 from gpuhist.engine.scan import Scan
@@ -8,7 +8,9 @@ from gpuhist.settings import Settings
 
 def calibrate(scan: Scan, settings: Settings) -> Scale:
     require_bands(scan, (3,), "exg needs three bands: red, green and blue")
-    return index_scale(scan, settings, ((-1.0, 2.0, -1.0), (1.0, 1.0, 1.0)), low=-1.0, high=2.0)
+    # How red or blue a surface is says nothing of plants, and would take classes.
+    weights = (-1.0, 2.0, -1.0), (1.0, 1.0, 1.0)
+    return index_scale(scan, settings, weights, low=0.0, high=2.0, dark=1 / 8)
 
 
 EXG = Method("exg", color_or_data_bands, calibrate, options=("bins",))

@@ -1,16 +1,9 @@
-"""`ndvi`: the normalised difference `(a - b) / (a + b)` of two bands, or 0 where `a + b` is 0."""
+"""`ndvi`: the normalised difference of vegetation, `(nir - red) / (nir + red)`."""
 
 from gpuhist.binning import Scale
 from gpuhist.engine.scan import Scan
-from gpuhist.io.validity import Roles
-from gpuhist.methods.base import Method, data_bands, index_scale, require_bands
+from gpuhist.methods.base import Method, bands_with_roles, index_scale, require_bands
 from gpuhist.settings import Settings
-
-
-def default_bands(roles: Roles) -> tuple[int, ...]:
-    if "nir" in roles and "red" in roles:
-        return roles.index("nir"), roles.index("red")
-    return data_bands(roles)
 
 
 def calibrate(scan: Scan, settings: Settings) -> Scale:
@@ -18,4 +11,4 @@ def calibrate(scan: Scan, settings: Settings) -> Scale:
     return index_scale(scan, settings, ((1.0, -1.0), (1.0, 1.0)), low=-1.0, high=1.0)
 
 
-NDVI = Method("ndvi", default_bands, calibrate, options=("bins",))
+NDVI = Method("ndvi", bands_with_roles("nir", "red"), calibrate, options=("bins",))

@@ -4,16 +4,21 @@ import math
 
 from gpuhist.binning import Scale
 from gpuhist.engine.scan import Scan
-from gpuhist.methods.base import Method, binned, data_bands, principal_axes
+from gpuhist.methods.base import Method, Spread, binned, data_bands, principal_axes, without_strays
 from gpuhist.methods.strays import find_ranges
 from gpuhist.rules import Projection, as_matrix
 from gpuhist.settings import Settings
 
 
 def calibrate(scan: Scan, settings: Settings) -> Scale:
-    mean, axes, fences = principal_axes(scan, settings, 1)
-    projection = Projection("affine", as_matrix(axes), offset=-math.fsum(axes[0] * mean))
-    return binned(projection, find_ranges(scan, projection, False, fences), settings)
+    def measure(spread: Spread) -> tuple[Scale, float]:
+        axes, weights = principal_axes(scan, spread, 1)
+        axis = axes[0] * weights
+        projection = Projection("affine", as_matrix(axis), offset=-math.fsum(axis * spread.mean))
+        ranges = find_ranges(scan, projection, False, spread.fences)
+        return binned(projection, ranges, settings), ranges.highs[0] - ranges.lows[0]
+
+    return without_strays(scan, settings, measure)
 
 
 PCA = Method("pca", data_bands, calibrate, options=("bins",), measures=True)

@@ -1,15 +1,17 @@
 """The range of values, without the few that lie so far out that they would spoil a fit."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuhist.blocks import Array
 from gpuhist.engine.scan import Scan
 from gpuhist.errors import InputError
 from gpuhist.rules import Fences, Projection, as_matrix
 from gpuhist.tallies import Buckets, Probe
 
+_RICH = 16  # distinct values
 _SPREADS = 10
 _TAIL = 1000  # one value in this many lies beyond each quantile
 
@@ -26,19 +28,48 @@ class Ranges(NamedTuple):
 def find_ranges(
     scan: Scan, projection: Projection | None, clip: bool, fences: Fences | None = None
 ) -> Ranges:
-    """One pass, and more only while it is unclear which side of a fence some value lies on.
+    """Pixels beyond `fences`, which an earlier pass found, are left out."""
+    found = survey_bands(scan, projection, clip, fences)
+    ranges = ranges_of(found, clip, projected=projection is not None)
+    return ranges._replace(fences=ranges.fences or fences)
 
-    Pixels beyond `fences`, which an earlier pass found, are left out.
-    """
+
+def survey_bands(
+    scan: Scan, projection: Projection | None, clip: bool, fences: Fences | None = None
+) -> list[Buckets]:
+    """One pass, and more only while it is unclear which side of a fence some value lies on."""
     outputs = range(projection.outputs if projection else scan.bands)
     found = list(scan.survey(projection, [Probe(band) for band in outputs], fences))
     while clip and (probes := [p for band in outputs for p in _doubts(band, found[band])]):
         for probe, finer in zip(probes, scan.survey(projection, probes, fences), strict=True):
             found[probe.band] = _spliced(found[probe.band], finer)
-    ranges = ranges_of(found, clip, projected=projection is not None)
-    if not np.isfinite([ranges.lows, ranges.highs]).all():
+    if not np.isfinite(ranges_of(found, clip)[:2]).all():
         raise InputError(f"the values of {scan.name} overflow float64; declare its `nodata`")
-    return ranges._replace(fences=ranges.fences or fences)
+    return found
+
+
+def exposed(buckets: Buckets) -> Buckets:
+    """The values that set the scale of colour: those within one spread of the quantiles. The
+    highest may be saturation, however many pixels hold it, so it has no say in the quantiles."""
+    if len(buckets.counts) < _RICH:
+        return buckets
+    lower, upper = _quantile_buckets(buckets.part(np.s_[:-1]))
+    low, high = buckets.lows[lower], buckets.highs[upper]
+    near = (buckets.lows >= 2 * low - high) & (buckets.highs <= 2 * high - low)
+    return buckets.part(near) if high > low else buckets
+
+
+def without_far_levels(counts: Array, k: int, xp: Any) -> Array:
+    """Rows of counts of 16-bit levels without their strays, unless too few levels would be left.
+    On a GPU, this does not synchronise."""
+    ends = xp.cumsum(counts, axis=1)
+    last = ends[:, -1:] - 1
+    low, high = (
+        (ends <= rank).sum(axis=1, keepdims=True) for rank in (last // _TAIL, last - last // _TAIL)
+    )
+    levels, reach = xp.arange(counts.shape[1])[None], (high - low) * _SPREADS
+    kept = counts * ((levels >= low - reach) & (levels <= high + reach))
+    return xp.where((kept != 0).sum(axis=1, keepdims=True) >= max(k, _RICH), kept, counts)
 
 
 def ranges_of(found: Sequence[Buckets], clip: bool, projected: bool = False) -> Ranges:

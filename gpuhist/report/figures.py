@@ -20,6 +20,7 @@ _QUANTITY = {
     "distance": "distance from the mean, in levels",
     "pca": "first principal component",
     "ndvi": "normalised difference",
+    "ndwi": "normalised difference of green and near infrared",
     "exg": "excess green",
 }
 

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import warnings
 from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
@@ -17,7 +16,6 @@ from gpuhist import __version__, fitting
 from gpuhist.blocks import HostArray
 from gpuhist.classes import headings
 from gpuhist.engine.arrays import ArrayScan
-from gpuhist.errors import Notice
 from gpuhist.io.validity import Selection
 from gpuhist.palette import own_colors, ramp, to_display
 from gpuhist.report import figures
@@ -34,8 +32,7 @@ def render(result: Result) -> str:
         scan = ArrayScan(
             preview.used, preview.valid, Selection(tuple(range(preview.used.shape[2])))
         )
-        with warnings.catch_warnings(action="ignore", category=Notice):
-            histogram = fitting.count(scan, model.binning)
+        histogram = fitting.count(scan, model.binning)
     histogram = histogram if histogram and histogram.total else None
     curve = histogram.curve(max(LARGEST_K, min(model.k, 32)), model.space) if histogram else None
 
