@@ -141,14 +141,11 @@ def _images(sources: Inputs, target: str) -> list[str]:
     def is_image(location: str) -> bool:
         if location in named:
             return True
-        if metadata.is_map(location):
-            return False
         if location.startswith(f"{target}/"):
-            try:
-                metadata.read(location)
-            except InputError:  # a damaged map, unless it is a store of other arrays
-                return is_zarr(location)
-        return True
+            with suppress(InputError):
+                if not load_bytes(location, limit=1):  # a map that a crash left empty
+                    return False
+        return not metadata.is_map(location)
 
     images = [image for image, kept in zip(found, each(is_image, found), strict=True) if kept]
     if not images:

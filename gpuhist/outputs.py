@@ -37,7 +37,8 @@ def output(
     check_target(target, snapshot.files, overwrite)
     with ExitStack() as stack:
         stack.enter_context(snapshot.explaining())
-        stage = stack.enter_context(Stage(target, overwrite, before_publishing=snapshot.check))
+        stage = stack.enter_context(Stage(target, overwrite))
+        stage.checks.append(snapshot.check)
         stack.enter_context(writing(target))
         journal = None
         sink: Sink

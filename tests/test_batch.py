@@ -167,6 +167,17 @@ def test_an_original_in_the_output_folder_is_an_input(photos):
         assert (len(result.rows), (photos / "sub/0.tif").read_bytes()) == (7, before)
 
 
+def test_a_file_that_does_not_open_is_replaced_only_if_it_was_a_map(photos):
+    maps = photos / "maps"
+    gpuhist.batch(photos, maps, 3)
+    os.truncate(maps / "0.tif", 0)
+    os.truncate(maps / "2.tif", 400)
+    (maps / "4.tif").write_text("only copy")
+    result = gpuhist.batch(photos, maps, 3, overwrite=True)
+    assert statuses(result) == ["done", "done", "failed", "failed", *["skipped"] * 3]
+    assert (maps / "4.tif").read_text() == "only copy"
+
+
 def test_a_member_of_another_image_is_safe(tmp_path):
     (tmp_path / "out").mkdir()
     before = write(tmp_path / "out/a.tif", scene()).read_bytes()

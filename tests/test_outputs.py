@@ -21,8 +21,10 @@ from rio_cogeo.cogeo import cog_validate
 
 import gpuhist
 from gpuhist import InputError, Model, OutputError
+from gpuhist.engine.journal import Journal
 from gpuhist.io import cog
 from gpuhist.io.staging import Stage
+from gpuhist.io.zarr_sink import ZarrSink
 from tests import reference
 from tests.images import CRS, TRANSFORM, noise, read, scene, write
 
@@ -388,3 +390,22 @@ def test_a_second_rename_that_fails_puts_the_old_store_back(tmp_path):
     with pytest.raises(FileNotFoundError), Stage(str(store), overwrite=True) as stage:
         stage.publish_folder(str(stage.folder / "vanished"))
     assert read(store).max() == 2
+
+
+def test_an_input_is_not_removed_as_a_sidecar(tmp_path):
+    with pytest.raises(OutputError, match="is an input"):
+        gpuhist.segment_file(write(tmp_path / "b.tif.ovr", scene()), tmp_path / "b.tif")
+    assert names(tmp_path) == ["b.tif.ovr"]
+
+
+def test_a_store_whose_chunks_another_run_discarded_is_not_published(tmp_path, monkeypatch):
+    finish = ZarrSink.finish
+
+    def overtaken(sink, legend):
+        Journal(Stage(str(tmp_path / "b.zarr"), False), "another job", resume=False)
+        finish(sink, legend)
+
+    monkeypatch.setattr(ZarrSink, "finish", overtaken)
+    with pytest.raises(OutputError, match="another run"):
+        gpuhist.segment_file(write(tmp_path / "a.tif", scene()), tmp_path / "b.zarr")
+    assert not (tmp_path / "b.zarr").exists()

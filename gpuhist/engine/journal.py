@@ -25,7 +25,7 @@ class Journal:
     """
 
     def __init__(self, stage: Stage, fingerprint: str | None, resume: bool) -> None:
-        self._stage = stage
+        self._stage, self._taken_over = stage, False
         self._files, self._root = filesystem(stage.beside)
         self._job: dict[str, Any] = {}
         with suppress(FileNotFoundError, ValueError):
@@ -47,13 +47,17 @@ class Journal:
             self._job = {"fingerprint": fingerprint, "folder": uuid.uuid4().hex}
         self.store = f"{stage.beside}/jobs/{self._job['folder']}/map.zarr"
         self._notes = f"{self._root}/jobs/{self._job['folder']}/finished"
+        self._claim = f"{self._root}/jobs/{self._job['folder']}/claim"
+        self._files.pipe_file(self._claim, b"")
+        stage.checks.append(self._check_claim)
 
     def __enter__(self) -> "Journal":
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         """Keep the work of a job that was cut short, unless its own input was at fault."""
-        self._stage.keep = self._begun and error is not None and not isinstance(error, InputError)
+        cut_short = self._begun and error is not None and not isinstance(error, InputError)
+        self._stage.keep = cut_short or self._taken_over
         if not self._stage.keep:
             with suppress(OSError):
                 self._discard()
@@ -92,6 +96,12 @@ class Journal:
         np.savez(note, devices=sorted(written.devices), **arrays)
         name = f"{written.window.top}-{written.window.left}.npz"
         self._files.pipe_file(f"{self._notes}/{name}", note.getvalue())
+
+    def _check_claim(self) -> None:
+        """Where no lock keeps it out, a second run discards the chunks of the first."""
+        if not self._files.exists(self._claim):
+            self._taken_over = True
+            raise OutputError(f"another run has begun to write {shown(self._stage.target)}")
 
     def _discard(self) -> None:
         with suppress(PermissionError):  # what stays is hidden, and no other job uses it

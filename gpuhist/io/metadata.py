@@ -41,7 +41,9 @@ def is_map(location: str) -> bool:
         if suffix(location) == ".png":
             return b'key="GPUHIST_' in load_bytes(f"{location}.aux.xml")
         if suffix(location) in MAP_SUFFIXES and b"gpuhist" in load_bytes(location, _HEADER_BYTES):
-            return any(key.startswith("GPUHIST_") for key in read(location))
+            with suppress(InputError):
+                return any(key.startswith("GPUHIST_") for key in read(location))
+            return True  # a damaged one
     return False
 
 

@@ -45,7 +45,7 @@ def zarr_documents(location: str, names: Iterable[str]) -> Iterator[str]:
     for name in names:
         with suppress(FileNotFoundError):
             with requesting(location):
-                files.cat_file(f"{path}/{name}")
+                files.cat_file(f"{path.rstrip('/')}/{name}")
             yield name
 
 

@@ -6,7 +6,7 @@ from posixpath import basename, dirname, splitext
 
 from gpuhist.io.locations import each, filesystem, is_remote, suffix
 
-_APPENDED = (".aux.xml", ".msk", ".ovr")
+APPENDED = (".aux.xml", ".msk", ".ovr")
 _WORLD_FILES = {".png": (".pgw", ".pngw"), ".tif": (".tfw", ".tifw"), ".tiff": (".tfw", ".tiffw")}
 _ANY_FORMAT = ".wld"
 
@@ -16,7 +16,7 @@ def of(path: str) -> list[str]:
     own = _WORLD_FILES.get(suffix(path))
     endings = (*own, _ANY_FORMAT) if own else ()
     stem = splitext(path)[0]
-    return [path + end for end in _APPENDED] + [
+    return [path + end for end in APPENDED] + [
         stem + ending for end in endings for ending in (end, end.upper())
     ]
 

@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -79,13 +79,19 @@ def _keys_in_order(store: str) -> tuple[list[str], list[str], list[str]]:
     return chunks, arrays, [key for key in keys if key.startswith("/.")]
 
 
-def check_target(target: str, inputs: Iterable[str], overwrite: bool) -> None:
+def check_target(target: str, inputs: Sequence[str], overwrite: bool) -> None:
     """Refuse an output that would destroy something, or has nowhere to go."""
     name = shown(target)
     if is_http(target) or is_virtual(target):
         raise OutputError(f"cannot write {name}: it is read-only; use a path or an s3:// URL")
     if not is_remote(target) and not Path(target).parent.is_dir():
         raise OutputError(f"cannot write {name}: its folder does not exist; create it first")
+    lost = [target + ending for ending in sidecars.APPENDED if target + ending in inputs]
+    if lost and target not in inputs:
+        raise OutputError(
+            f"{shown(lost[0])} is an input, and would be removed as a sidecar of {name}; "
+            "choose another output"
+        )
     if not exists(target):
         return
     mine = _identity(target)
@@ -110,9 +116,8 @@ def check_target(target: str, inputs: Iterable[str], overwrite: bool) -> None:
 def _members(location: str) -> set[str] | None:
     """The names in a folder. None for a file."""
     if not is_remote(location):
-        return (
-            {entry.name for entry in Path(location).iterdir()} if Path(location).is_dir() else None
-        )
+        folder = Path(location)
+        return {entry.name for entry in folder.iterdir()} if folder.is_dir() else None
     files, path = filesystem(location)
     if not files.isdir(path):
         return None
@@ -147,11 +152,9 @@ def _identity(location: str) -> str:
 class Stage:
     """A locked, hidden folder for one output. What a killed run left there goes with it."""
 
-    def __init__(
-        self, target: str, overwrite: bool, before_publishing: Callable[[], None] = lambda: None
-    ) -> None:
+    def __init__(self, target: str, overwrite: bool) -> None:
         self.target, self._overwrite = target, overwrite
-        self._before_publishing = before_publishing
+        self.checks: list[Callable[[], None]] = []  # each may stop the publishing, by raising
         self.keep = False
         self.beside = _beside(target)
         self.folder = Path(self.beside)
@@ -244,7 +247,8 @@ class Stage:
             files.rm_file(note)
 
     def _check(self) -> None:
-        self._before_publishing()
+        for check in self.checks:
+            check()
         check_target(self.target, (), self._overwrite)
 
 

@@ -120,7 +120,7 @@ def _remote_version(location: str) -> Version:
                 entries = list(files.find(path, detail=True).values())
         if not entries:  # the chunks cannot be listed
             names = zarr_documents(location, ("zarr.json", ".zarray", ".zattrs"))
-            entries = [files.info(f"{path}/{name}") for name in names]
+            entries = [files.info(f"{path.rstrip('/')}/{name}") for name in names]
     keys = ("name", "size", "ETag", "LastModified")
     described = sorted([str(entry.get(key)) for key in keys] for entry in entries)
     dated = [entry.get("ETag") or entry.get("LastModified") for entry in entries]
