@@ -141,10 +141,8 @@ def _images(sources: Inputs, target: str) -> list[str]:
     def is_image(location: str) -> bool:
         if location in named:
             return True
-        if location.startswith(f"{target}/"):
-            with suppress(InputError):
-                if not load_bytes(location, limit=1):  # a map that a crash left empty
-                    return False
+        if location.startswith(f"{target}/") and metadata.is_stump(location):
+            return False
         return not metadata.is_map(location)
 
     images = [image for image, kept in zip(found, each(is_image, found), strict=True) if kept]

@@ -42,9 +42,24 @@ def is_map(location: str) -> bool:
             return b'key="GPUHIST_' in load_bytes(f"{location}.aux.xml")
         if suffix(location) in MAP_SUFFIXES and b"gpuhist" in load_bytes(location, _HEADER_BYTES):
             with suppress(InputError):
-                return any(key.startswith("GPUHIST_") for key in read(location))
+                tags = read(location)
+                return MODEL in tags or tags.get("TIFFTAG_SOFTWARE") == "gpuhist"
             return True  # a damaged one
     return False
+
+
+def is_stump(location: str) -> bool:
+    """Whether this is empty, or a TIFF cut off within its header, as a crash may leave a map."""
+    try:
+        start = load_bytes(location, _HEADER_BYTES)
+    except (InputError, StorageError):
+        return False
+    if len(start) == _HEADER_BYTES or start[:2] not in (b"", b"II"):
+        return False
+    with suppress(InputError):
+        read(location)
+        return False
+    return True
 
 
 def labelled_pixels(location: str) -> int:
