@@ -36,7 +36,7 @@ def test_every_setting_counts_but_where_the_job_runs(tmp_path):
     ignored = {
         item.name
         for item in fields(Settings)
-        if taken.fingerprint(replace(usual, **{item.name: 7}), None)
+        if taken.fingerprint(replace(usual, **{item.name: (7,)}), None)
         == taken.fingerprint(usual, None)
     }
     assert ignored == {"device", "memory", "scheduler"}
