@@ -13,7 +13,7 @@ from benchmarks import arrays, files, scale
 from benchmarks.mosaics import Bench
 from benchmarks.scenes import Patchwork
 from benchmarks.tables import publish
-from gpuhist.palette import to_display
+from gpuhist.results.palette import to_display
 
 _ALL = files.files, files.storage, files.small, files.batch, arrays.arrays, arrays.lazy
 SUITES = {suite.__name__: suite for suite in (*_ALL, scale.cluster, scale.memory, scale.huge)}

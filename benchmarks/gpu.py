@@ -17,9 +17,9 @@ from benchmarks.scenes import Patchwork, one_band
 from benchmarks.tables import Table, publish
 from benchmarks.timing import call_seconds
 from gpuhist import backends
-from gpuhist.blocks import Block
-from gpuhist.rules import Projection, Rounding
-from gpuhist.tallies import BUCKET_BITS, Probe
+from gpuhist.backends.tallies import BUCKET_BITS, Probe
+from gpuhist.core.blocks import Block
+from gpuhist.core.rules import Projection, Rounding
 
 K = 5
 CONTENTS = ("photo", "flat", "noise")

@@ -14,10 +14,10 @@ from sklearn.cluster import KMeans
 import gpuhist
 from benchmarks.tables import Table, publish
 from gpuhist.backends import cpu
-from gpuhist.io.opening import open_image
-from gpuhist.io.validity import Selection
+from gpuhist.core.settings import Settings
+from gpuhist.io.meaning.validity import Selection
+from gpuhist.io.read.opening import open_image
 from gpuhist.methods.base import color_or_data_bands
-from gpuhist.settings import Settings
 from gpuhist.solvers import color
 
 ITERATIONS = 50

@@ -13,10 +13,10 @@ from benchmarks.files import segment
 from benchmarks.tables import Table
 from benchmarks.timing import call_seconds
 from gpuhist.engine import plan
-from gpuhist.engine.cluster import run_part
-from gpuhist.engine.graph import summing_graph
-from gpuhist.engine.runners import Part
-from gpuhist.io.source import Raster
+from gpuhist.engine.runners.base import Part
+from gpuhist.engine.runners.cluster import run_part
+from gpuhist.engine.runners.graph import summing_graph
+from gpuhist.io.read.source import Raster
 
 _NO_ROOM_TO_KEEP = "680MB"  # two tasks fit, and no decoded tiles: two decodes, as on a cluster
 

@@ -7,16 +7,16 @@ from gpuhist._version import __version__
 from gpuhist.errors import GpuhistError, InputError, Notice, OptionError, OutputError
 
 if TYPE_CHECKING:
-    from gpuhist.api import distance_map, fit, histogram, segment, segment_stack
-    from gpuhist.batches import BatchResult, batch
-    from gpuhist.counts import Histogram
-    from gpuhist.evaluation import evaluate
-    from gpuhist.files import distance_file, segment_file
-    from gpuhist.metrics import Scores
-    from gpuhist.model import Model
-    from gpuhist.otsu import threshold_multiotsu
-    from gpuhist.result import Result
-    from gpuhist.sample import sample_image
+    from gpuhist.api.arrays import distance_map, fit, histogram, segment, segment_stack
+    from gpuhist.api.batches import BatchResult, batch
+    from gpuhist.api.files import distance_file, segment_file
+    from gpuhist.api.otsu import threshold_multiotsu
+    from gpuhist.api.sample import sample_image
+    from gpuhist.maps.evaluation import evaluate
+    from gpuhist.maps.metrics import Scores
+    from gpuhist.results.histogram import Histogram
+    from gpuhist.results.model import Model
+    from gpuhist.results.result import Result
 
 __all__ = [
     "BatchResult",
@@ -44,7 +44,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that `gpuhist --help` does not wait for NumPy and Numba.
-_MODULES = ("api", "files", "otsu", "batches", "evaluation", "sample")
+_MODULES = ("api.arrays", "api.files", "api.otsu", "api.batches", "maps.evaluation", "api.sample")
 
 
 def __getattr__(name: str) -> Any:

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import gpuhist
 from gpuhist import InputError, OptionError
-from gpuhist.engine import arrays
+from gpuhist.engine.scans import arrays
 from tests import reference
 from tests.images import noise, scene
 

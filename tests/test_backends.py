@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.ndimage import uniform_filter
 
 from gpuhist.backends import cpu
-from gpuhist.blocks import Block
-from gpuhist.rules import Bins, Cuts, Lookup, Nearest, Projection, Rounding, as_matrix
-from gpuhist.tallies import BUCKET_BITS, Probe, from_keys
+from gpuhist.backends.tallies import BUCKET_BITS, Probe, from_keys
+from gpuhist.core.blocks import Block
+from gpuhist.core.rules import Bins, Cuts, Lookup, Nearest, Projection, Rounding, as_matrix
 from tests import reference
 from tests.conftest import HAS_GPU
 from tests.emulation.arrays import events

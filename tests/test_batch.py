@@ -129,8 +129,8 @@ def many(tmp_path):
 
 
 def test_processes_pass_on_maps_failures_and_notes(many, tmp_path, monkeypatch):
-    monkeypatch.setattr("gpuhist.batch_jobs.local_threads", lambda: 2)
-    monkeypatch.setattr("gpuhist.batch_jobs._EachImage", None)  # threads would fail
+    monkeypatch.setattr("gpuhist.pipeline.batch_jobs.local_threads", lambda: 2)
+    monkeypatch.setattr("gpuhist.pipeline.batch_jobs._EachImage", None)  # threads would fail
     (many / "100.tif").write_bytes(b"not a TIFF")
     write(many / "200.tif", np.pad(IMAGES["0"], ((9, 9), (9, 9), (0, 0))))
     with pytest.warns(gpuhist.Notice, match="200.tif has a black border"):
@@ -229,8 +229,8 @@ def test_a_method_that_the_program_added(photos, tmp_path, monkeypatch):
         return index_scale(scan, settings, ((0.0, 0.0, 1.0), (1.0, 1.0, 1.0)), low=0.0, high=1.0)
 
     monkeypatch.setitem(METHODS, "blue", Method("blue", color_or_data_bands, calibrate))
-    monkeypatch.setattr("gpuhist.batch_jobs._useful_processes", lambda jobs: 2)
-    monkeypatch.setattr("gpuhist.engine.runners.local_threads", lambda: 2)
+    monkeypatch.setattr("gpuhist.pipeline.batch_jobs._useful_processes", lambda jobs: 2)
+    monkeypatch.setattr("gpuhist.engine.runners.base.local_threads", lambda: 2)
     result = gpuhist.batch(photos, tmp_path / "maps", 2, method="blue")
     assert statuses(result) == ["done"] * 6
     assert_array_equal(read(result.rows[0].output), gpuhist.segment(IMAGES["0"], 2, method="blue"))

@@ -10,8 +10,8 @@ from cuda.bindings import nvrtc
 
 from gpuhist.backends import cuda
 from gpuhist.backends.cuda import device
-from gpuhist.blocks import Block
-from gpuhist.rules import Bins, Cuts, Lookup, Nearest, Projection, Rounding
+from gpuhist.core.blocks import Block
+from gpuhist.core.rules import Bins, Cuts, Lookup, Nearest, Projection, Rounding
 from tests.emulation import arrays, kernels
 
 xp = cuda.xp

@@ -13,11 +13,14 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gpuhist
-from gpuhist import backends, doctor
+from gpuhist import backends
 from gpuhist.backends import cpu, cuda
 from gpuhist.backends.cuda import device as gpu
 from gpuhist.backends.cuda import transfers
-from gpuhist.engine import arrays, threads, trial
+from gpuhist.cli import doctor
+from gpuhist.engine import trial
+from gpuhist.engine.runners import threads
+from gpuhist.engine.scans import arrays
 from gpuhist.errors import DeviceError, Notice
 from tests import emulation, reference
 from tests.clusters import until

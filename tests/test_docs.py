@@ -97,7 +97,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_docstrings_are_right():
-    found = pkgutil.iter_modules(gpuhist.__path__, "gpuhist.")
+    found = pkgutil.walk_packages(gpuhist.__path__, "gpuhist.")
     modules = [importlib.import_module(item.name) for item in found if "__" not in item.name]
     outcomes = [doctest.testmod(module, extraglobs={"np": np}) for module in modules]
     assert sum(outcome.attempted for outcome in outcomes) >= 8

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import gpuhist
 from gpuhist import InputError, OptionError
-from gpuhist.metrics import scores
+from gpuhist.maps.metrics import scores
 from tests.images import TRANSFORM, noise, write
 
 COLORS = np.uint8([(0, 0, 0), (60, 16, 152), (132, 41, 246), (155, 155, 155), (254, 221, 58)])

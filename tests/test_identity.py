@@ -11,12 +11,12 @@ import zarr
 from numpy.testing import assert_array_equal
 
 import gpuhist
-from gpuhist.identity import Snapshot
+from gpuhist.core.settings import Settings
 from gpuhist.io.datasets import Dataset
-from gpuhist.io.inputs import expand
-from gpuhist.io.opening import open_image
-from gpuhist.io.versions import versions
-from gpuhist.settings import Settings
+from gpuhist.io.read.opening import open_image
+from gpuhist.io.storage.listing import expand
+from gpuhist.pipeline.identity import Snapshot
+from gpuhist.pipeline.versions import versions
 from tests.images import scene, write
 
 NODATA = """<PAMDataset><PAMRasterBand band="1">

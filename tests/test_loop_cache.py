@@ -154,8 +154,8 @@ RACER = """
 import json, os, sys, time
 import numpy as np
 from gpuhist.backends.cpu import label
-from gpuhist.blocks import Block
-from gpuhist.rules import Cuts
+from gpuhist.core.blocks import Block
+from gpuhist.core.rules import Cuts
 
 meeting, *types = sys.argv[1:]
 stored = []

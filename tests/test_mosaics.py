@@ -15,11 +15,11 @@ from numpy.testing import assert_array_equal
 import gpuhist
 from gpuhist import InputError
 from gpuhist.engine import plan
-from gpuhist.engine.cluster import run_part
-from gpuhist.engine.graph import summing_graph
-from gpuhist.engine.runners import Part
-from gpuhist.engine.threads import cores
-from gpuhist.io import source, tiff
+from gpuhist.engine.runners.base import Part
+from gpuhist.engine.runners.cluster import run_part
+from gpuhist.engine.runners.graph import summing_graph
+from gpuhist.engine.runners.threads import cores
+from gpuhist.io.read import source, tiff
 from tests import reference
 from tests.images import TRANSFORM, read, scene, write
 

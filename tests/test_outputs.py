@@ -22,9 +22,9 @@ from rio_cogeo.cogeo import cog_validate
 import gpuhist
 from gpuhist import InputError, Model, OutputError
 from gpuhist.engine.journal import Journal
-from gpuhist.io import cog
-from gpuhist.io.staging import Stage
-from gpuhist.io.zarr_sink import ZarrSink
+from gpuhist.io.storage.staging import Stage
+from gpuhist.io.write import cog
+from gpuhist.io.write.zarr import ZarrSink
 from tests import reference
 from tests.images import CRS, TRANSFORM, noise, read, scene, write
 

@@ -5,11 +5,11 @@ import pytest
 from rasterio import Affine
 
 import gpuhist
-from gpuhist.blocks import Block, Window
+from gpuhist.core.blocks import Block, Window
+from gpuhist.core.settings import ReadOptions, check
 from gpuhist.engine import plan
 from gpuhist.engine.cache import CellCache, Kept
-from gpuhist.io.opening import open_mosaic
-from gpuhist.settings import ReadOptions, check
+from gpuhist.io.read.opening import open_mosaic
 from tests.images import noise, scene, write
 
 GB = 10**9

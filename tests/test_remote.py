@@ -21,9 +21,9 @@ from rio_cogeo.cogeo import cog_validate
 from werkzeug.serving import make_server
 
 import gpuhist
+from gpuhist.core.locations import absolute, filesystem, shown
 from gpuhist.errors import GpuhistError, StorageError
-from gpuhist.io import http
-from gpuhist.io.locations import absolute, filesystem, shown
+from gpuhist.io.storage import http
 from tests.images import TRANSFORM, read, scene, write
 
 pytestmark = pytest.mark.xdist_group("remote")

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from rasterio import Affine
 
 import gpuhist
-from gpuhist.classes import spreadsheet
+from gpuhist.results.classes import spreadsheet
 from tests.images import scene, write
 
 

@@ -11,12 +11,12 @@ import zarr
 from numpy.testing import assert_array_equal
 from rio_cogeo import cog_validate
 
-from gpuhist.blocks import Window
-from gpuhist.engine.runners import LocalRunner, Part
-from gpuhist.identity import Snapshot
+from gpuhist.core.blocks import Window
+from gpuhist.engine.runners.base import LocalRunner, Part
 from gpuhist.io.georeference import Georeference
-from gpuhist.io.sink import Legend, MapFormat
-from gpuhist.outputs import output
+from gpuhist.io.write.sink import Legend, MapFormat
+from gpuhist.pipeline.identity import Snapshot
+from gpuhist.pipeline.outputs import output
 from tests.images import TRANSFORM, read
 
 WHERE = Georeference(transform=TRANSFORM[:6])

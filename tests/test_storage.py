@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import gpuhist
 from gpuhist import InputError, Notice
-from gpuhist.io import source, tiff
+from gpuhist.io.read import source, tiff
 from tests import reference
 from tests.images import CRS, TRANSFORM, noise, read, scene, write
 

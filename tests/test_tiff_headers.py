@@ -8,7 +8,7 @@ from PIL import Image
 
 import gpuhist
 from gpuhist.errors import InputError
-from gpuhist.io.gdal import GdalSource
+from gpuhist.io.read.gdal import GdalSource
 from tests.images import read, scene, write
 
 

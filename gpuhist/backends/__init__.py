@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager, suppress
 from functools import cache
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
-from gpuhist.blocks import Array, Block, HostArray
+from gpuhist.core.blocks import Array, Block, HostArray
+from gpuhist.core.rules import Bins, Projection, Rule
 from gpuhist.errors import DeviceError, Notice
-from gpuhist.rules import Bins, Projection, Rule
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

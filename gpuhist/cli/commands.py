@@ -93,7 +93,7 @@ def segment(
     if as_json:
         print_json(result.to_dict())
     elif not quiet:
-        from gpuhist.classes import class_rows
+        from gpuhist.results.classes import class_rows
 
         show_classes(class_rows(result.model, result.counts))
         found = f"{result.model.k} classes by {result.model.method} of {result.bands_shown}"
@@ -152,13 +152,13 @@ def fit(
     **options: Any,
 ) -> None:
     """Fit a model, for segment --model and batch --model."""
-    from gpuhist.classes import class_rows
-    from gpuhist.files import counting, fit_stored
-    from gpuhist.io.kinds import saved_histogram
-    from gpuhist.io.locations import shown, suffix
+    from gpuhist.api.files import counting, fit_stored
+    from gpuhist.core.locations import shown, suffix
+    from gpuhist.core.settings import FitOptions, check
     from gpuhist.io.metadata import MAP_SUFFIXES
-    from gpuhist.result import summary
-    from gpuhist.settings import FitOptions, check
+    from gpuhist.io.read.kinds import saved_histogram
+    from gpuhist.results.classes import class_rows
+    from gpuhist.results.result import summary
 
     k = options.pop("k", None)
     settings = check(options, FitOptions, k=k)
@@ -234,7 +234,7 @@ def sample(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a made-up orthophoto to try gpuhist on."""
-    from gpuhist.sample import write_sample
+    from gpuhist.api.sample import write_sample
 
     write_sample(output, size, overwrite)
 
@@ -242,7 +242,7 @@ def sample(
 @app.command()
 def doctor(as_json: AsJson = False) -> None:
     """Show versions and devices, and why CUDA is or is not in use."""
-    from gpuhist.doctor import findings
+    from gpuhist.cli.doctor import findings
 
     found = findings()
     if as_json:
@@ -256,9 +256,9 @@ def _check_side_outputs(
     paths: Sequence[str | None], inputs: Sequence[str], overwrite: bool, main: str | None = None
 ) -> None:
     """Refuse before the work what could not be written after it."""
-    from gpuhist.io.inputs import expand
-    from gpuhist.io.locations import absolute
-    from gpuhist.io.staging import check_target
+    from gpuhist.core.locations import absolute
+    from gpuhist.io.storage.listing import expand
+    from gpuhist.io.storage.staging import check_target
 
     targets = [absolute(path) for path in paths if path]
     if len({*targets, main and absolute(main)}) <= len(targets):

@@ -15,8 +15,8 @@ from gpuhist.errors import Notice
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from gpuhist.classes import ClassRow
-    from gpuhist.engine.runners import Progress
+    from gpuhist.engine.runners.base import Progress
+    from gpuhist.results.classes import ClassRow
 
 _log = logging.getLogger("gpuhist")
 # Control codes, line separators, marks that reorder text, and bytes that are not UTF-8.
@@ -97,7 +97,7 @@ def show_classes(rows: Sequence["ClassRow"]) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    from gpuhist.classes import headings
+    from gpuhist.results.classes import headings
 
     names = headings(rows)
     table = Table(

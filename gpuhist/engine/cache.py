@@ -4,8 +4,8 @@ import threading
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from gpuhist.blocks import Block
-from gpuhist.rules import Projection
+from gpuhist.core.blocks import Block
+from gpuhist.core.rules import Projection
 
 
 class Kept(NamedTuple):

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from gpuhist.blocks import Block, Window
+from gpuhist.core.blocks import Block, Window
+from gpuhist.core.locations import filesystem, shown
 from gpuhist.engine.reading import Sample
 from gpuhist.engine.writing import Written
 from gpuhist.errors import InputError, OutputError
-from gpuhist.io.locations import filesystem, shown
-from gpuhist.io.staging import Stage, remove_tree
+from gpuhist.io.storage.staging import Stage, remove_tree
 
 
 class Journal:

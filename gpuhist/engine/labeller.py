@@ -8,8 +8,8 @@ from functools import lru_cache
 import numpy as np
 
 from gpuhist.backends import Backend, load
-from gpuhist.blocks import Array, Block
-from gpuhist.rules import Cuts, Lookup, Matrix, Nearest, Projection, Rule
+from gpuhist.core.blocks import Array, Block
+from gpuhist.core.rules import Cuts, Lookup, Matrix, Nearest, Projection, Rule
 
 # Labelling all 2**24 colours once costs what a table saves on about this many pixels.
 _TABLE_FROM = 24_000_000

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from gpuhist.blocks import Window
-from gpuhist.io.source import Raster, Source
+from gpuhist.core.blocks import Window
+from gpuhist.io.read.source import Raster, Source
 
 DEFAULT_MEMORY = 2 * 10**9
 RESERVED_BYTES = 400 * 10**6  # the interpreter, the libraries, GDAL's cache and the solver

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuhist.blocks import Block, HostArray, Window
+from gpuhist.core.blocks import Block, HostArray, Window
 from gpuhist.io.meaning.bands import color_bands
-from gpuhist.io.source import Raster
-from gpuhist.io.validity import Selection, pack
+from gpuhist.io.meaning.validity import Selection, pack
+from gpuhist.io.read.source import Raster
 
 _PIXELS = 400_000
 _VALUES = 8 * _PIXELS

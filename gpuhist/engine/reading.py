@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuhist import backends
-from gpuhist.blocks import Block, Window
+from gpuhist.core.blocks import Block, Window
+from gpuhist.core.rules import Projection
 from gpuhist.engine.cache import CellCache, Kept
-from gpuhist.engine.runners import Channel, Part
+from gpuhist.engine.runners.base import Channel, Part
 from gpuhist.engine.steps import Load, Step, T
 from gpuhist.engine.trial import Trial
 from gpuhist.io.meaning.inference import Finding
-from gpuhist.io.source import Reader, Source
-from gpuhist.io.validity import Selection, pack
-from gpuhist.rules import Projection
+from gpuhist.io.meaning.validity import Selection, pack
+from gpuhist.io.read.source import Reader, Source
 
 
 class Sample(NamedTuple):

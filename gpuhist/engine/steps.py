@@ -6,11 +6,20 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from gpuhist.backends import Backend
-from gpuhist.blocks import Block, HostArray
+from gpuhist.backends.tallies import (
+    BUCKET_BITS,
+    Buckets,
+    Counts,
+    Extent,
+    Moments,
+    Probe,
+    Several,
+    from_keys,
+)
+from gpuhist.core.blocks import Block, HostArray
+from gpuhist.core.rules import Bins, Fences, Projection, has_levels
 from gpuhist.engine.labeller import Labeller
-from gpuhist.io.validity import inside
-from gpuhist.rules import Bins, Fences, Projection, has_levels
-from gpuhist.tallies import BUCKET_BITS, Buckets, Counts, Extent, Moments, Probe, Several, from_keys
+from gpuhist.io.meaning.validity import inside
 
 Load = Callable[[Projection | None], Block]  # one cell's pixels, or their projection
 

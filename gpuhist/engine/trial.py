@@ -17,11 +17,11 @@ import numpy as np
 
 from gpuhist import backends
 from gpuhist.backends import Backend
-from gpuhist.blocks import Block, Window
+from gpuhist.core.blocks import Block, Window
+from gpuhist.core.rules import has_levels
 from gpuhist.engine import steps
 from gpuhist.engine.steps import Share, Step, T
 from gpuhist.errors import DeviceError
-from gpuhist.rules import has_levels
 
 # These say only when a trial is worth holding. Its own clock says which device wins.
 START_SECONDS = 1.0  # allowed for importing CuPy and starting CUDA

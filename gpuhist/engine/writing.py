@@ -7,16 +7,16 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gpuhist.backends import Backend
-from gpuhist.blocks import Array, Block, HostArray, Window
+from gpuhist.core.blocks import Array, Block, HostArray, Window
+from gpuhist.core.rules import Projection
 from gpuhist.engine import plan
 from gpuhist.engine.labeller import Labeller
 from gpuhist.engine.reading import Cells, Reading, Sample
-from gpuhist.engine.runners import Channel, Part
+from gpuhist.engine.runners.base import Channel, Part
+from gpuhist.engine.scans.stored import StoredScan
 from gpuhist.engine.steps import Load, Share
-from gpuhist.engine.stored import StoredScan
 from gpuhist.io.meaning.inference import Finding
-from gpuhist.io.sink import Encoder, Sink
-from gpuhist.rules import Projection
+from gpuhist.io.write.sink import Encoder, Sink
 
 
 class Written(NamedTuple):

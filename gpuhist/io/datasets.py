@@ -10,7 +10,7 @@ from typing import Any
 
 import rasterio
 
-from gpuhist.io.locations import is_remote, is_virtual
+from gpuhist.core.locations import is_remote, is_virtual
 
 CACHE_BYTES = 64 << 20  # GDAL's own default is a share of the machine, whatever the budget
 
@@ -88,7 +88,7 @@ class Dataset:
     def _connect(self) -> Any:
         path = self._location
         if is_remote(path):
-            from gpuhist.io.remote import GdalView
+            from gpuhist.io.storage.remote import GdalView
 
             self._view = GdalView(path)
             return rasterio.open(self._view.path, opener=self._view)

@@ -4,11 +4,11 @@ from contextlib import closing, suppress
 
 import numpy as np
 
-from gpuhist.blocks import Window
+from gpuhist.core.blocks import Window
+from gpuhist.core.locations import shown, suffix
 from gpuhist.errors import InputError, StorageError
-from gpuhist.io.locations import shown, suffix
-from gpuhist.io.source import reading
-from gpuhist.io.staging import is_map_store, load_bytes
+from gpuhist.io.read.source import reading
+from gpuhist.io.storage.staging import is_map_store, load_bytes
 
 MAP_SUFFIXES = (".tif", ".tiff", ".zarr", ".png")
 MODEL = "GPUHIST_MODEL"

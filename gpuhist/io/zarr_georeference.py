@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from rasterio import CRS
 
-from gpuhist.blocks import HostArray
+from gpuhist.core.blocks import HostArray
 from gpuhist.io.georeference import Georeference, Transform
 
 Attributes = Mapping[str, Any]

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import zarr
 
+from gpuhist.core.locations import filesystem, is_remote, shown
 from gpuhist.errors import InputError, Notice, SeveralArraysError
-from gpuhist.io.locations import filesystem, is_remote, shown
 from gpuhist.io.zarr_georeference import declared_transform
 
 

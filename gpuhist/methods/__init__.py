@@ -1,5 +1,6 @@
 """Methods: each picks bands, and measures the image to choose a projection and bins."""
 
+from gpuhist.core.settings import Settings
 from gpuhist.errors import OptionError
 from gpuhist.io.meaning.bands import Roles
 from gpuhist.methods.base import Method, data_bands
@@ -10,7 +11,6 @@ from gpuhist.methods.gray import GRAY
 from gpuhist.methods.ndvi import NDVI
 from gpuhist.methods.ndwi import NDWI
 from gpuhist.methods.pca import PCA
-from gpuhist.settings import Settings
 
 METHODS = {method.name: method for method in (COLOR, GRAY, DISTANCE, PCA, NDVI, NDWI, EXG)}
 

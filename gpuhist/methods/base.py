@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuhist.binning import Scale
-from gpuhist.blocks import HostArray
-from gpuhist.engine.scan import Scan
+from gpuhist.backends.tallies import Moments
+from gpuhist.core.binning import Scale
+from gpuhist.core.blocks import HostArray
+from gpuhist.core.rules import Bins, Bounds, Fences, Matrix, Projection, has_levels
+from gpuhist.core.settings import Settings
+from gpuhist.engine.scans.base import Scan
 from gpuhist.errors import OptionError
 from gpuhist.io.meaning.bands import Roles, color_bands
-from gpuhist.methods.strays import Ranges, find_ranges
-from gpuhist.rules import Bins, Bounds, Fences, Matrix, Projection, has_levels
-from gpuhist.settings import Settings
-from gpuhist.tallies import Moments
+from gpuhist.methods.outliers import Ranges, find_ranges
 
 DEFAULT_BINS = 1 << 16
 _FAR = 16  # standard deviations: nearer than this, no pixel is a stray

@@ -4,9 +4,12 @@ from functools import partial
 
 import numpy as np
 
-from gpuhist.binning import Scale
-from gpuhist.blocks import HostArray
-from gpuhist.engine.scan import Scan, no_valid_pixels
+from gpuhist.backends.tallies import Buckets
+from gpuhist.core.binning import Scale
+from gpuhist.core.blocks import HostArray
+from gpuhist.core.rules import Bins, Fences, Projection, Rounding, as_matrix, has_levels
+from gpuhist.core.settings import Settings
+from gpuhist.engine.scans.base import Scan, no_valid_pixels
 from gpuhist.methods.base import (
     Method,
     Spread,
@@ -15,10 +18,7 @@ from gpuhist.methods.base import (
     principal_axes,
     without_strays,
 )
-from gpuhist.methods.strays import exposed, find_ranges, ranges_of, survey_bands
-from gpuhist.rules import Bins, Fences, Projection, Rounding, as_matrix, has_levels
-from gpuhist.settings import Settings
-from gpuhist.tallies import Buckets
+from gpuhist.methods.outliers import exposed, find_ranges, ranges_of, survey_bands
 
 
 def calibrate(scan: Scan, settings: Settings) -> Scale:

@@ -3,12 +3,12 @@
 import math
 from functools import partial
 
-from gpuhist.binning import Scale
-from gpuhist.engine.scan import Scan
+from gpuhist.core.binning import Scale
+from gpuhist.core.rules import Bins, Projection, Rounding, as_matrix
+from gpuhist.core.settings import Settings
+from gpuhist.engine.scans.base import Scan
 from gpuhist.errors import InputError
 from gpuhist.methods.base import Method, Spread, data_bands, without_strays
-from gpuhist.rules import Bins, Projection, Rounding, as_matrix
-from gpuhist.settings import Settings
 
 _FLAT = 1e-9  # a smaller range, as a share of the greatest distance, is rounding error
 

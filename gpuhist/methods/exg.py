@@ -1,9 +1,9 @@
 """`exg`: excess green, `(2 G - R - B) / (R + G + B)`."""
 
-from gpuhist.binning import Scale
-from gpuhist.engine.scan import Scan
+from gpuhist.core.binning import Scale
+from gpuhist.core.settings import Settings
+from gpuhist.engine.scans.base import Scan
 from gpuhist.methods.base import Method, color_or_data_bands, index_scale, require_bands
-from gpuhist.settings import Settings
 
 
 def calibrate(scan: Scan, settings: Settings) -> Scale:

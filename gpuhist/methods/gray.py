@@ -1,12 +1,12 @@
 """`gray`: one band's values, or the luma of RGB."""
 
-from gpuhist.binning import Scale
-from gpuhist.engine.scan import Scan
+from gpuhist.core.binning import Scale
+from gpuhist.core.rules import Bins, Projection, Rounding, has_levels
+from gpuhist.core.settings import Settings
+from gpuhist.engine.scans.base import Scan
 from gpuhist.errors import OptionError
 from gpuhist.methods.base import Method, binned, color_or_data_bands, require_bands
-from gpuhist.methods.strays import find_ranges
-from gpuhist.rules import Bins, Projection, Rounding, has_levels
-from gpuhist.settings import Settings
+from gpuhist.methods.outliers import find_ranges
 
 
 def calibrate(scan: Scan, settings: Settings) -> Scale:

@@ -1,9 +1,9 @@
 """`ndvi`: the normalised difference of vegetation, `(nir - red) / (nir + red)`."""
 
-from gpuhist.binning import Scale
-from gpuhist.engine.scan import Scan
+from gpuhist.core.binning import Scale
+from gpuhist.core.settings import Settings
+from gpuhist.engine.scans.base import Scan
 from gpuhist.methods.base import Method, bands_with_roles, index_scale, require_bands
-from gpuhist.settings import Settings
 
 
 def calibrate(scan: Scan, settings: Settings) -> Scale:

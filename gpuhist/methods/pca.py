@@ -2,12 +2,12 @@
 
 import math
 
-from gpuhist.binning import Scale
-from gpuhist.engine.scan import Scan
+from gpuhist.core.binning import Scale
+from gpuhist.core.rules import Projection, as_matrix
+from gpuhist.core.settings import Settings
+from gpuhist.engine.scans.base import Scan
 from gpuhist.methods.base import Method, Spread, binned, data_bands, principal_axes, without_strays
-from gpuhist.methods.strays import find_ranges
-from gpuhist.rules import Projection, as_matrix
-from gpuhist.settings import Settings
+from gpuhist.methods.outliers import find_ranges
 
 
 def calibrate(scan: Scan, settings: Settings) -> Scale:

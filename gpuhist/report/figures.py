@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from gpuhist.backends import cpu
-from gpuhist.blocks import HostArray
-from gpuhist.colors import UNIT
-from gpuhist.counts import Histogram
-from gpuhist.model import Model
-from gpuhist.palette import own_colors
+from gpuhist.core.blocks import HostArray
+from gpuhist.core.colors import UNIT
+from gpuhist.results.histogram import Histogram
+from gpuhist.results.model import Model
+from gpuhist.results.palette import own_colors
 
 _INK = "#30343b"
 _BARS = 256

@@ -12,14 +12,15 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.image import imsave
 
-from gpuhist import __version__, fitting
-from gpuhist.blocks import HostArray
-from gpuhist.classes import headings
-from gpuhist.engine.arrays import ArrayScan
-from gpuhist.io.validity import Selection
-from gpuhist.palette import own_colors, ramp, to_display
+from gpuhist import __version__
+from gpuhist.core.blocks import HostArray
+from gpuhist.engine.scans.arrays import ArrayScan
+from gpuhist.io.meaning.validity import Selection
+from gpuhist.pipeline import fitting
 from gpuhist.report import figures
-from gpuhist.result import Result
+from gpuhist.results.classes import headings
+from gpuhist.results.palette import own_colors, ramp, to_display
+from gpuhist.results.result import Result
 from gpuhist.solvers.choose_k import LARGEST_K
 
 _TOLD_APART = 16  # levels of red, green or blue

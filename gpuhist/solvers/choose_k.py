@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuhist.blocks import HostArray
+from gpuhist.core.blocks import HostArray
 
 LARGEST_K = 16
 _LEAST_GAIN = 0.02  # nats a pixel, for each class: without it, flat data would split for ever

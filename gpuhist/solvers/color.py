@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuhist.backends import Backend, load
-from gpuhist.backends.cpu.cluster import nearest
 from gpuhist.backends.cpu.jit import kernel
-from gpuhist.blocks import Array, HostArray
-from gpuhist.colors import UNIT
-from gpuhist.engine.threads import cores, in_parallel
+from gpuhist.backends.cpu.kmeans import nearest
+from gpuhist.core.blocks import Array, HostArray
+from gpuhist.core.colors import UNIT
+from gpuhist.engine.runners.threads import cores, in_parallel
 from gpuhist.solvers.choose_k import Partitions
 
 _STARTS = 16

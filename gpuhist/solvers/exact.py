@@ -10,7 +10,7 @@ from fractions import Fraction
 import numpy as np
 
 from gpuhist.backends.cpu.jit import flat, kernel
-from gpuhist.blocks import HostArray
+from gpuhist.core.blocks import HostArray
 
 _ROUNDING = 64 * float(np.finfo(np.float64).eps)  # for each class, as a share of the gain
 _CLEAR, _NEAR_TIE, _TOO_FEW = 0, 1, 2

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuhist.backends import Backend
-from gpuhist.blocks import Array, HostArray
+from gpuhist.core.blocks import Array, HostArray
+from gpuhist.core.rules import Bins
+from gpuhist.core.settings import Settings
 from gpuhist.errors import InputError, OptionError
-from gpuhist.rules import Bins
-from gpuhist.settings import Settings
 from gpuhist.solvers.exact import exact_centers
 
 

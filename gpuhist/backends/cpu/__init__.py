@@ -4,12 +4,12 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from gpuhist.backends.cpu.cluster import assign, embed, lloyd
 from gpuhist.backends.cpu.count import color_counter, count_bins, count_levels, survey
+from gpuhist.backends.cpu.kmeans import assign, embed, lloyd
 from gpuhist.backends.cpu.label import label
 from gpuhist.backends.cpu.project import moments, project, square_range
 from gpuhist.backends.cpu.smooth import smooth
-from gpuhist.blocks import HostArray
+from gpuhist.core.blocks import HostArray
 
 __all__ = [
     "assign",

@@ -3,9 +3,9 @@
 import numpy as np
 
 from gpuhist.backends.cpu.jit import flat, flat_block, kernel
-from gpuhist.blocks import Array, Block, HostArray
-from gpuhist.colors import COLORS
-from gpuhist.rules import Bins
+from gpuhist.core.blocks import Array, Block, HostArray
+from gpuhist.core.colors import COLORS
+from gpuhist.core.rules import Bins
 
 _RUN = 2048
 _PAIRS_FROM = 1 << 18  # below this many pixels, clearing and folding the table of pairs costs more

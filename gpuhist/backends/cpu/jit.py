@@ -9,7 +9,7 @@ import numba
 from numba.core import event
 
 from gpuhist.backends.cpu.loop_cache import keep_on_disk
-from gpuhist.blocks import Array, Block
+from gpuhist.core.blocks import Array, Block
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Lanes = tuple[int, ...]

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from gpuhist.backends.cpu.cluster import embed, nearest
 from gpuhist.backends.cpu.count import encode_colors
 from gpuhist.backends.cpu.jit import flat, kernel
+from gpuhist.backends.cpu.kmeans import embed, nearest
 from gpuhist.backends.cpu.smooth import smooth
-from gpuhist.blocks import Array, Block
-from gpuhist.rules import Cuts, Lookup, Nearest, Rule, has_levels
+from gpuhist.core.blocks import Array, Block
+from gpuhist.core.rules import Cuts, Lookup, Nearest, Rule, has_levels
 
 _RUN = 4096
 _COLOR_RUN = 1 << 15

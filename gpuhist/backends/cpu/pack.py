@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuhist.backends.cpu.jit import Lanes, flat, kernel, lanes
-from gpuhist.blocks import HostArray
+from gpuhist.core.blocks import HostArray
 
 
 def pick(raw: HostArray, bands: tuple[int, ...]) -> HostArray | None:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from gpuhist.backends.cpu.jit import Lanes, flat, flat_block, inlined, kernel, lanes
-from gpuhist.blocks import Array, Block, HostArray
-from gpuhist.rules import Bounds, Projection, Rounding, has_levels
+from gpuhist.core.blocks import Array, Block, HostArray
+from gpuhist.core.rules import Bounds, Projection, Rounding, has_levels
 
 Scale = tuple[tuple[float, ...], float, float, float, float]
 _RUN = 2048  # pixels whose scratch values stay in the first-level cache

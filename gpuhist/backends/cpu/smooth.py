@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuhist.backends.cpu.jit import flat, inlined, kernel
-from gpuhist.blocks import Array
+from gpuhist.core.blocks import Array
 
 Nine = tuple[int, int, int, int, int, int, int, int, int]
 

@@ -2,9 +2,9 @@
 
 import cupy
 
-from gpuhist.backends.cuda.cluster import assign, lloyd
 from gpuhist.backends.cuda.count import color_counter, count_bins, count_levels, survey
 from gpuhist.backends.cuda.device import session, synchronize
+from gpuhist.backends.cuda.kmeans import assign, lloyd
 from gpuhist.backends.cuda.label import label, smooth
 from gpuhist.backends.cuda.project import moments, project, square_range
 from gpuhist.backends.cuda.transfers import download, upload

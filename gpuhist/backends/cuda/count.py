@@ -4,9 +4,9 @@ import cupy
 import numpy as np
 
 from gpuhist.backends.cuda.device import Kernel, attribute, blocks_for, download
-from gpuhist.blocks import Array, Block, HostArray
-from gpuhist.colors import COLORS
-from gpuhist.rules import Bins
+from gpuhist.core.blocks import Array, Block, HostArray
+from gpuhist.core.colors import COLORS
+from gpuhist.core.rules import Bins
 
 _SLICE_THREADS = 1024  # a slice fills a multiprocessor's shared memory, so its block is alone
 _SURVEY_THREADS = 512  # its 48 KiB of slots leave room for few blocks

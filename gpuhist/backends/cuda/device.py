@@ -13,7 +13,7 @@ import numpy as np
 
 from gpuhist.backends.cuda.transfers import download as download
 from gpuhist.backends.cuda.transfers import upload as upload
-from gpuhist.blocks import Array, Block
+from gpuhist.core.blocks import Array, Block
 from gpuhist.errors import DeviceError
 
 THREADS = 256

@@ -8,9 +8,9 @@ import cupy
 import numpy as np
 
 from gpuhist.backends.cuda.device import RUN, THREADS, Kernel, blocks_for
-from gpuhist.blocks import Array, Block
-from gpuhist.colors import lab_tables
-from gpuhist.rules import Cuts, Lookup, Nearest, Rule
+from gpuhist.core.blocks import Array, Block
+from gpuhist.core.colors import lab_tables
+from gpuhist.core.rules import Cuts, Lookup, Nearest, Rule
 
 _TILE_HEIGHT, _TILE_WIDTH = 32, 512
 _UNARY_CLASSES = 8

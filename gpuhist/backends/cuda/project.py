@@ -8,8 +8,8 @@ import cupy
 import numpy as np
 
 from gpuhist.backends.cuda.device import THREADS, Kernel, blocks_for, c_type, download, upload
-from gpuhist.blocks import Array, Block, HostArray
-from gpuhist.rules import Bounds, Projection, Rounding, has_levels
+from gpuhist.core.blocks import Array, Block, HostArray
+from gpuhist.core.rules import Bounds, Projection, Rounding, has_levels
 
 _KINDS = {"affine": "affine", "norm": "norm_", "ratio": "ratio"}  # CUDA has a norm() of its own
 _WHOLE_WEIGHTS = 1 << 14  # up to this in all, a weighted sum of 16-bit values fits in 32 bits

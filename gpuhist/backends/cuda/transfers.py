@@ -14,7 +14,7 @@ import cupy
 import cupyx
 import numpy as np
 
-from gpuhist.blocks import Array, HostArray
+from gpuhist.core.blocks import Array, HostArray
 
 BUFFERS, BUFFER_BYTES = 16, 1 << 22
 _SMALL_BYTES = 1 << 16  # a copy this small is not worth waiting for a buffer

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuhist.blocks import Block, HostArray, Window
+from gpuhist.core.blocks import Block, HostArray, Window
 from gpuhist.io.meaning.sampling import ENOUGH, valid_pixels
 
 Look = Callable[[Sequence[Window]], Iterable[Block]]  # stored pixels of windows, on the host

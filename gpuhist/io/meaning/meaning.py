@@ -4,10 +4,10 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from gpuhist.blocks import HostArray
+from gpuhist.core.blocks import HostArray
 from gpuhist.errors import Notice
 from gpuhist.io.meaning.inference import described
-from gpuhist.io.validity import Selection
+from gpuhist.io.meaning.validity import Selection
 
 
 @dataclass

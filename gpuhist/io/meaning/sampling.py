@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from gpuhist.blocks import Block, HostArray, Window
+from gpuhist.core.blocks import Block, HostArray, Window
 
 ENOUGH = 4096  # valid pixels
 _ROWS, _COLUMNS = 32, 256  # so that a window lies in one tile, or in few strips

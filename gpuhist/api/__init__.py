@@ -1,0 +1,1 @@
+"""The public calls: each checks its options, makes one call, and documents it."""

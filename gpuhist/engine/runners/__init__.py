@@ -1,0 +1,1 @@
+"""Where tasks run: on threads, in processes or on a cluster."""

@@ -1,0 +1,1 @@
+"""Formats in: each gives a `Source`."""

@@ -1,0 +1,251 @@
+"""Windows of a TIFF, decoded with tifffile and imagecodecs, which is faster than through GDAL."""
+
+import io
+import logging
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import IO, Any
+
+import imagecodecs
+import numpy as np
+import tifffile
+
+from gpuhist.core.blocks import HostArray, Window
+from gpuhist.core.locations import is_remote, shown
+from gpuhist.errors import InputError
+from gpuhist.io.read.predictors import place
+
+# Codecs whose output is the bare samples. LERC is absent because tifffile drops its mask.
+_PLAIN = {1: None, 5: "lzw", 8: "deflate", 32946: "deflate", 50000: "zstd"}
+_PREDICTED = {5, 8, 32946, 34925, 50000}  # with other codecs or none, GDAL ignores the predictor
+_LZW, _JPEG, _LERC = 5, 7, 34887
+_JPEG_LAYOUTS = {(1, 1, 1), (2, 3, 1), (6, 3, 1)}  # gray, RGB and YCbCr, each in one plane
+_LARGEST_STRIP = 32 << 20  # tifffile decodes a strip whole; GDAL can stream a larger one
+_MERGED_GAP = 1 << 14
+_DOUBTFUL_RATIO = 20  # of a tile's bytes, decoded and stored
+
+# It reports oddities that GDAL, which has the say here, accepts.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """A TIFF as it was when described. Its tables of tiles are read again in each process."""
+
+    location: str
+    size: int
+    version: int
+    chunk: tuple[int, int]
+    fill: float
+    decodable: bool
+    one_long_strip: bool
+    orientation: int
+
+
+def _open(location: str, size: int | None = None) -> tuple[IO[bytes], int, int]:
+    """The file, its size, and a number that changes when it does."""
+    if is_remote(location):
+        from gpuhist.io.storage.remote import open_remote
+
+        file = open_remote(location, size)
+        return file, file.seek(0, io.SEEK_END), 0
+    stat = Path(location).stat()
+    return Path(location).open("rb"), stat.st_size, stat.st_mtime_ns
+
+
+def _first_page(file: IO[bytes]) -> Any:
+    file.seek(0)
+    with tifffile.TiffFile(file, name="image.tif") as tiff:
+        page = tiff.pages.first
+        if page.compression not in _PREDICTED:
+            page.predictor = 1
+        page.decode  # noqa: B018 (it is made on first use, from the open file)
+        return page
+
+
+def inspect(location: str, dataset: Any) -> Tiles:
+    """Check that the file holds the tiles it claims, and decide which library decodes it."""
+    file, size, version = _open(location)
+    with file:
+        page = _first_page(file)
+        _check_large_tile(location, file, size, page, dataset)
+    rows, columns = _chunk(page)
+    offsets, lengths = np.array(page.dataoffsets), np.array(page.databytecounts)
+    planes = page.samplesperpixel if page.planarconfig == 2 else 1
+    expected = planes * -(-page.imagelength // rows) * -(-page.imagewidth // columns)
+    if min(len(offsets), len(lengths)) < expected:
+        raise InputError(
+            f"{shown(location)} is damaged: its header claims {page.imagewidth:,} x "
+            f"{page.imagelength:,} pixels, or {expected:,} tiles, but lists {len(offsets):,}"
+        )
+    needed = int((offsets + lengths)[lengths > 0].max(initial=0))
+    if page.compression == 1 and not page.is_tiled and lengths.all():
+        needed = page.imagelength * page.imagewidth * page.samplesperpixel * page.bitspersample // 8
+    if needed > size:
+        raise InputError(
+            f"{shown(location)} is truncated: it has {size:,} bytes of {needed:,}; copy it again"
+        )
+    large = not page.is_tiled and rows * columns * page.samplesperpixel > _LARGEST_STRIP
+    if page.compression == _JPEG:
+        known = (page.photometric, page.samplesperpixel, planes) in _JPEG_LAYOUTS
+    else:
+        predictors = (1, 2, 3) if _is_native(page) else (1, 2)
+        known = page.compression in _PLAIN and page.photometric <= 3
+        known = known and page.predictor in predictors
+    # GDAL decodes LZW a quarter sooner, which is worth less than merged reads from a server.
+    known = known and (page.compression != _LZW or is_remote(location))
+    whole_bytes = page.dtype is not None and page.bitspersample == 8 * page.dtype.itemsize
+    as_gdal_sees = whole_bytes and page.dtype == dataset.dtypes[0] and page.fillorder == 1
+    return Tiles(
+        location,
+        size,
+        version,
+        (rows, columns),
+        fill=dataset.nodata or 0,
+        decodable=known and as_gdal_sees and page.samplesperpixel == dataset.count and not large,
+        one_long_strip=large and page.compression != 1 and rows >= page.imagelength,
+        orientation=int(page.tags.valueof("Orientation", 1)),
+    )
+
+
+def _check_large_tile(location: str, file: IO[bytes], size: int, page: Any, dataset: Any) -> None:
+    """Try a tile that is huge for its bytes. GDAL would fill all the memory that a damaged
+    header claims before it failed; a bare codec touches only as much as the tile holds."""
+    rows, columns = dataset.block_shapes[0]
+    samples = 1 if page.planarconfig == 2 else page.samplesperpixel
+    row_bytes = columns * samples * int(np.max(page.bitspersample)) // 8
+    if rows * row_bytes <= _LARGEST_STRIP or not any(page.databytecounts):
+        return
+    index = int(np.flatnonzero(page.databytecounts)[0])
+    if not page.is_tiled:  # the last strip may be shorter
+        top = index % math.ceil(page.imagelength / rows) * rows
+        rows = min(rows, page.imagelength - top)
+    claimed, length = rows * row_bytes, min(page.databytecounts[index], size)
+    if claimed < _DOUBTFUL_RATIO * length:
+        return
+    file.seek(page.dataoffsets[index])
+    try:
+        held = _decoded_bytes(page, file.read(length), claimed)
+    except (KeyError, RuntimeError, ValueError):
+        return  # GDAL may know the codec better
+    if held < claimed // 4:  # subsampled colour may take under half
+        raise InputError(
+            f"{shown(location)} is damaged: its header claims tiles of {columns:,} x {rows:,} "
+            "pixels, but they hold fewer; copy it again"
+        )
+
+
+def _decoded_bytes(page: Any, encoded: bytes, most: int) -> int:
+    decode = tifffile.TIFF.DECOMPRESSORS[page.compression]
+    if page.compression == _JPEG:
+        return int(decode(encoded, tables=page.jpegtables).nbytes)
+    if page.compression in (_LERC, *tifffile.TIFF.IMAGE_COMPRESSIONS):
+        return int(decode(encoded).nbytes)
+    return len(decode(encoded, out=most))
+
+
+def _is_native(page: Any) -> bool:
+    return bool(np.dtype(page.parent.byteorder + "u2").isnative)
+
+
+def _chunk(page: Any) -> tuple[int, int]:
+    if page.is_tiled:
+        return page.tilelength, page.tilewidth
+    return min(page.rowsperstrip or page.imagelength, page.imagelength), page.imagewidth
+
+
+def _read_index(tiles: Tiles) -> Any:
+    with _open(tiles.location, tiles.size)[0] as file:
+        return _first_page(file)
+
+
+_kept_index = lru_cache(maxsize=2)(_read_index)
+_KEEP_INDEX_FROM = 64 << 20  # smaller files are indexed in no time
+
+
+class Decoder:
+    """Reads windows for one thread."""
+
+    def __init__(self, tiles: Tiles) -> None:
+        self._tiles = tiles
+        self._file, size, _ = _open(tiles.location)
+        try:
+            if size != tiles.size:
+                raise InputError(f"{shown(tiles.location)} is not the file that the job began with")
+            keep = size >= _KEEP_INDEX_FROM and not is_remote(tiles.location)
+            self._page = page = _kept_index(tiles) if keep else _first_page(self._file)
+        except BaseException:
+            self._file.close()
+            raise
+        self._planes = page.samplesperpixel if page.planarconfig == 2 else 1
+        self._samples = page.samplesperpixel // self._planes
+        self._swapped = page.dtype.itemsize > 1 and not _is_native(page)
+        self._tile = np.empty((*tiles.chunk, self._samples), page.dtype)
+        self._encoded = np.empty(0, np.uint8)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def read(self, window: Window) -> HostArray:
+        page, (rows, columns) = self._page, self._tiles.chunk
+        down, across = -(-page.imagelength // rows), -(-page.imagewidth // columns)
+        out = np.empty((self._planes, *window.shape, self._samples), page.dtype)
+        places = {
+            (plane * down + tile.top // rows) * across + tile.left // columns: (out[plane], tile)
+            for plane in range(self._planes)
+            for tile in window.cells(rows, columns)
+        }
+        for index, encoded in self._fetch(list(places)):
+            plane, tile = places[index]
+            part = tile & window
+            if not len(encoded):
+                plane[part.within(window)] = self._tiles.fill
+            elif page.compression != _JPEG:
+                stored = rows if page.is_tiled else min(rows, page.imagelength - tile.top)
+                samples = self._decompress(encoded, self._tile[:stored])
+                source = part.moved(-tile.top, -tile.left)
+                target = part.moved(-window.top, -window.left)
+                place(samples, source, page.predictor, plane, target)
+            else:
+                decoded = page.decode(encoded.tobytes(), index, jpegtables=page.jpegtables)[0][0]
+                plane[part.within(window)] = decoded[part.within(tile)]
+        return out[0] if self._planes == 1 else out[..., 0].transpose(1, 2, 0)
+
+    def _fetch(self, indices: list[int]) -> Iterator[tuple[int, HostArray]]:
+        """Each tile's bytes, valid until the next. Neighbours in the file share one read."""
+        offsets, lengths = self._page.dataoffsets, self._page.databytecounts
+        runs: list[list[int]] = []
+        end = -1 - _MERGED_GAP
+        for index in sorted(indices, key=offsets.__getitem__):
+            if not (offsets[index] and lengths[index]):
+                yield index, self._encoded[:0]
+                continue
+            if offsets[index] > end + _MERGED_GAP:
+                runs.append([])
+            runs[-1].append(index)
+            end = offsets[index] + lengths[index]
+        for run in runs:
+            start = offsets[run[0]]
+            size = min(max(offsets[i] + lengths[i] for i in run), self._tiles.size) - start
+            if size > len(self._encoded):
+                self._encoded = np.empty(size * 5 // 4, np.uint8)
+            self._file.seek(start)
+            fetched = self._encoded[: self._file.readinto(self._encoded[:size].data)]  # type: ignore[attr-defined]
+            for index in run:
+                if offsets[index] - start >= len(fetched):
+                    raise EOFError("a tile lies beyond the end of the file")
+                yield index, fetched[offsets[index] - start :][: lengths[index]]
+
+    def _decompress(self, encoded: HostArray, tile: HostArray) -> HostArray:
+        if codec := _PLAIN[self._page.compression]:
+            room = self._tile.reshape(-1).view(np.uint8)
+            encoded = np.frombuffer(
+                getattr(imagecodecs, f"{codec}_decode")(encoded, out=room), "u1"
+            )
+        if len(encoded) < tile.nbytes:
+            raise EOFError(f"a tile holds {len(encoded):,} of its {tile.nbytes:,} bytes")
+        samples = encoded[: tile.nbytes].view(tile.dtype).reshape(tile.shape)
+        return samples.byteswap() if self._swapped else samples

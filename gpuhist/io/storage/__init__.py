@@ -1,0 +1,1 @@
+"""Places: disks, web servers and buckets."""

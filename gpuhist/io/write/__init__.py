@@ -1,0 +1,1 @@
+"""Formats out: each gives a `Sink`."""

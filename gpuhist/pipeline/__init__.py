@@ -1,0 +1,1 @@
+"""The flow of a fit, of one job and of a batch."""

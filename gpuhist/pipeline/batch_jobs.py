@@ -1,0 +1,170 @@
+"""Running the jobs of a batch, and what became of each."""
+
+import json
+import os
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from gpuhist import methods
+from gpuhist.api import files
+from gpuhist.core.blocks import Window
+from gpuhist.core.locations import is_remote, shown
+from gpuhist.engine.plan import memory_budget
+from gpuhist.engine.runners.base import (
+    Advance,
+    Channel,
+    Part,
+    Progress,
+    local_threads,
+    no_progress,
+    runner_for,
+)
+from gpuhist.engine.runners.processes import PROCESS_BYTES, in_processes
+from gpuhist.errors import GpuhistError, InputError, OutputExistsError
+from gpuhist.io import metadata
+from gpuhist.io.storage.staging import exists, writing
+from gpuhist.methods.base import Method
+from gpuhist.results.model import Model
+
+_ONE_IMAGE_BYTES = 200 * 10**6
+_SMALL_FILE_BYTES = 4 * 10**6
+_PROCESSES_FROM = 300  # fewer images do not repay their start
+
+
+@dataclass(frozen=True)
+class BatchRow:
+    """What became of one image. `counts` are the pixels of classes 1 to k."""
+
+    input: str
+    output: str
+    status: Literal["done", "skipped", "failed"]
+    error: str | None = None
+    method: str | None = None
+    k: int | None = None
+    device: str | None = None
+    centers: list[Any] | None = None
+    thresholds: list[float] | None = None
+    counts: list[int] | None = None
+
+
+@dataclass(frozen=True)
+class _EachImage:
+    jobs: Sequence[files.Job]
+    added: Sequence[Method]
+
+    def __call__(self, part: Part, channel: Channel) -> None:
+        def stoppable(title: str, pixels: int) -> Any:
+            return lambda done: channel.check()
+
+        channel.check()
+        for method in self.added:
+            methods.METHODS[method.name] = method
+        channel.send((part.image, _process(self.jobs[part.image], None, stoppable, threads=1)))
+        channel.advance(1)
+
+
+def run_jobs(jobs: Sequence[files.Job], client: Any, progress: Progress | None) -> list[BatchRow]:
+    """Many images run side by side; a few run in turn, each on all workers."""
+    if not jobs:
+        return []
+    runner = runner_for(client, jobs[0].settings.memory, _ONE_IMAGE_BYTES)
+    if len(jobs) < 2 * runner.workers:
+        return [_process(job, client, progress) for job in jobs]
+    advance = (progress or no_progress)("Images", len(jobs))
+    added = _added_methods(jobs[0])
+    # A new process lacks the program's own methods, and whatever state they rely on.
+    if client is None and not added and (count := _useful_processes(jobs)) > 1:
+        return _in_processes(jobs, count, advance)
+    rows: dict[int, BatchRow] = {}
+
+    def receive(message: tuple[int, BatchRow]) -> None:
+        index, row = message
+        if client and row.status != "failed" and not exists(jobs[index].target):
+            row = failed_row(
+                jobs[index],
+                "a worker wrote its map where the client cannot see it; use shared storage",
+            )
+        rows[index] = row
+
+    parts = [Part(index, Window(0, 0, 1, 1)) for index in range(len(jobs))]
+    runner.stream(_EachImage(jobs, added), parts, advance, receive)
+    return [rows[index] for index in range(len(jobs))]
+
+
+def _added_methods(job: files.Job) -> list[Method]:
+    """The job's method, if the program added it to those that gpuhist comes with."""
+    name = job.model.method if job.model else job.settings.method
+    method = methods.METHODS.get(name)
+    built_in = [own for own in vars(methods).values() if isinstance(own, Method)]
+    return [] if method is None or method in built_in else [method]
+
+
+def _in_processes(jobs: Sequence[files.Job], count: int, advance: Advance) -> list[BatchRow]:
+    work, rows = partial(_process, client=None, progress=None, threads=1), []
+    with closing(in_processes(work, jobs, count)) as made:
+        for row in made:
+            rows.append(row)
+            advance(1)
+    return rows
+
+
+def _useful_processes(jobs: Sequence[files.Job]) -> int:
+    settings, paths = jobs[0].settings, [Path(job.images[0]) for job in jobs]
+    if len(jobs) < _PROCESSES_FROM or settings.device == "cuda" or is_remote(jobs[0].target):
+        return 0
+    if not all(os.path.isfile(p) and p.stat().st_size <= _SMALL_FILE_BYTES for p in paths):  # noqa: PTH113 (it never raises)
+        return 0
+    return min(local_threads(), memory_budget(settings.memory) // PROCESS_BYTES - 1)
+
+
+def stored_tags(target: str) -> dict[str, str]:
+    """The tags of an earlier map, if there is one that opens."""
+    with suppress(InputError):
+        if exists(target):
+            return metadata.read(target)
+    return {}
+
+
+def _process(
+    job: files.Job, client: Any, progress: Progress | None, threads: int | None = None
+) -> BatchRow:
+    try:
+        stored = stored_tags(job.target)
+        if metadata.JOB in stored and stored[metadata.JOB] == job.fingerprint():
+            counts = json.loads(stored[metadata.COUNTS])
+            with suppress(InputError):
+                if metadata.labelled_pixels(job.target) == sum(counts):
+                    model = Model.from_json(stored[metadata.MODEL])
+                    return _made(job, "skipped", model, counts, device=None)
+            fault = "is damaged, or was edited"
+        else:
+            fault = "exists, from another input or other settings"
+        if stored and not job.overwrite:
+            raise OutputExistsError(f"{shown(job.target)} {fault}; use --overwrite to replace it")
+        if not is_remote(job.target):
+            with writing(job.target):
+                Path(job.target).parent.mkdir(parents=True, exist_ok=True)
+        result = job.segment(client, progress, threads, in_batch=True)
+    except (GpuhistError, MemoryError) as error:
+        return failed_row(job, str(error) or "out of memory")
+    return _made(job, "done", result.model, result.counts.tolist(), result.device)
+
+
+def _made(
+    job: files.Job,
+    status: Literal["done", "skipped"],
+    model: Model,
+    counts: list[int],
+    device: str | None,
+) -> BatchRow:
+    thresholds = None if model.thresholds is None else model.thresholds.tolist()
+    found = model.method, model.k, device, model.centers.tolist(), thresholds, counts
+    return BatchRow(shown(job.images[0]), shown(job.target), status, None, *found)
+
+
+def failed_row(job: files.Job, message: str) -> BatchRow:
+    return BatchRow(shown(job.images[0]), shown(job.target), "failed", message)

@@ -1,0 +1,133 @@
+"""Fitting and labelling arrays in one go, without the steps that only a Model needs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpuhist import backends, methods
+from gpuhist.core.binning import Binning
+from gpuhist.core.blocks import Array, Block
+from gpuhist.core.rules import Bins, Cuts, has_levels
+from gpuhist.core.settings import Settings
+from gpuhist.engine.runners.threads import cores, in_parallel
+from gpuhist.engine.scans.arrays import ArrayScan
+from gpuhist.engine.scans.base import no_valid_pixels
+from gpuhist.engine.scans.inputs import array_scan, hold
+from gpuhist.errors import InputError
+from gpuhist.io.read.arrays import bare, is_lazy
+from gpuhist.methods.outliers import without_far_levels
+from gpuhist.pipeline import fitting
+from gpuhist.solvers.levels import solve_levels, too_few_values
+
+_LEVELS_AT_ONCE = 1 << 22  # each takes about 60 bytes of counts and running sums
+
+
+def segment_scan(scan: Any, settings: Settings) -> Any:
+    if not isinstance(scan, ArrayScan):
+        return scan.label(fitting.fit_scan(scan, settings).labeller(settings.smooth))
+    with scan.session():
+        binning, _ = fitting.calibrate(scan, settings)
+        scale = binning.scale
+        dtype = scale.projection.dtype if scale.projection else scan.dtype
+        plain = scale.bins and has_levels(dtype) and not (scale.fences or settings.thresholds)
+        if plain and scan.backend is scan.holder:
+            if scale.projection:  # once, for counting and for labelling
+                scan, meaning = scan.of_levels(scale.projection), scan.meaning
+                scan.meaning = meaning
+                binning = replace(binning, scale=replace(scale, projection=None))
+            if scan.is_one_block and settings.k != "auto":
+                labels = scan.backend.xp.empty(scan.window.shape, np.uint8)
+                _segment_levels(
+                    scan, scan.block(scan.window), binning, [scan.name], settings, labels
+                )
+                return labels
+        model = fitting.fit_calibrated(scan, binning, settings, scan.backend)
+        return scan.label(model.labeller(settings.smooth))
+
+
+def segment_stack(stack: Array, settings: Settings) -> Array:
+    masks = None if settings.mask is None else bare(settings.mask)
+    if is_lazy(stack) or stack.ndim not in (3, 4) or not stack.size:
+        raise InputError(
+            "a stack is a NumPy or CuPy array (image, y, x) or (image, y, x, band), "
+            f"not a {type(stack).__name__} of shape {stack.shape}"
+        )
+    if masks is not None and (masks.ndim != 3 or len(masks) != len(stack)):
+        raise InputError(f"`mask` has shape {masks.shape}, but must be (image, y, x)")
+
+    def scan_of(index: int) -> Any:
+        own = replace(settings, mask=None if masks is None else masks[index])
+        held = hold(stack[index], own, f"image {index} of the stack")
+        return array_scan(held, own, threads=1 if len(stack) >= cores() else None)
+
+    first, holder = scan_of(0), backends.holding(stack)
+    (height, width), method = first.window.shape, methods.for_bands(settings, first.bands)
+    with holder.session(stack):
+        labels = holder.xp.empty((len(stack), height, width), np.uint8)
+    levels = 256**first.dtype.itemsize
+    at_once = min(first.cell_pixels // max(first.window.size, levels), _LEVELS_AT_ONCE // levels)
+    together = method.name == "gray" and has_levels(first.dtype) and settings.k != "auto"
+    together = together and at_once > 1 and not settings.given("channel_axis", "thresholds")
+
+    def run(starts: Sequence[int]) -> None:
+        with first.session():
+            for start in starts:
+                if together:
+                    group = slice(start, start + at_once)
+                    valid = None if masks is None else masks[group].reshape(-1, masks.shape[2])
+                    pixels = stack[group].reshape(-1, *stack.shape[2:])
+                    _segment_group(pixels, valid, start, settings, labels[group])
+                else:
+                    labels[start] = segment_scan(scan_of(start), settings)
+
+    threads = cores() if holder.name == "cpu" and len(stack) >= cores() else 1
+    in_parallel(run, range(0, len(stack), at_once if together else 1), threads)
+    return labels
+
+
+def _segment_group(
+    pixels: Array, mask: Array | None, start: int, settings: Settings, out: Array
+) -> None:
+    """Images from number `start` of a stack, given as the rows of one tall image."""
+    tall = replace(settings, mask=mask, channel_axis=-1 if pixels.ndim == 3 else None)
+    scan = array_scan(hold(pixels, tall, "the stack"), tall)
+    assert isinstance(scan, ArrayScan)
+    binning, _ = fitting.calibrate(scan, settings)
+    levels = scan.block(scan.window, binning.scale.projection)
+    names = [f"image {start + index} of the stack" for index in range(len(out))]
+    rows = out.reshape(scan.window.shape)
+    labels = rows if scan.backend is scan.holder else scan.backend.xp.empty(rows.shape, np.uint8)
+    _segment_levels(scan, levels, binning, names, settings, labels)
+    if labels is not rows:
+        scan.store(labels, rows)
+
+
+def _segment_levels(
+    scan: ArrayScan,
+    levels: Block,
+    binning: Binning,
+    names: list[str],
+    settings: Settings,
+    out: Array,
+) -> None:
+    """Count, solve and label once for all images, whose rows follow one another.
+
+    On a GPU, with the solver lloyd, nothing waits for the device until the labels are under way.
+    """
+    backend, bins, k = scan.backend, Bins.of_levels(levels.pixels.dtype), settings.classes
+    assert isinstance(k, int)
+    counts = backend.xp.zeros((len(names), bins.size), np.int64)
+    backend.count_levels(levels, counts)
+    kept = counts
+    if fitting.clips_levels(binning, settings):
+        kept = without_far_levels(counts, k, backend.xp)
+    found = solve_levels(kept, bins, k, settings, backend)
+    backend.label(levels, Cuts(found.thresholds), settings.smooth, False, 0, out)
+    for image in np.flatnonzero(backend.download(found.iterations) == 0):
+        distinct = int(np.count_nonzero(backend.download(counts[int(image)])))
+        raise (
+            too_few_values(names[image], distinct, k) if distinct else no_valid_pixels(names[image])
+        )
+    fitting.tell(scan, 0 if kept is counts else int((counts - kept).sum()))

@@ -1,0 +1,101 @@
+"""The table of classes, for pages and spreadsheets."""
+
+import csv
+import html
+import io
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuhist.core.blocks import HostArray
+from gpuhist.results.model import Model
+from gpuhist.results.palette import own_colors
+
+
+class ClassRow(NamedTuple):
+    label: int
+    color: str
+    center: tuple[float, ...]
+    upper: float | None  # the greatest value in the class, if it is ordered and not the last
+    pixels: int
+    share: float
+    area: float | None  # square metres
+
+    @property
+    def shown(self) -> dict[str, str]:
+        """By heading, and rounded for reading."""
+        center = ", ".join(
+            f"{value:.{4 if len(self.center) > 1 else 6}g}" for value in self.center[:6]
+        )
+        center += ", ..." * (len(self.center) > 6)
+        return {
+            "Centre": center,
+            "Up to": "" if self.upper is None else f"{self.upper:.6g}",
+            "Pixels": f"{self.pixels:,}",
+            "Share": f"{self.share:.1%}",
+            "Area": _area(self.area),
+        }
+
+
+def class_rows(model: Model, counts: HostArray, pixel_area: float | None = None) -> list[ClassRow]:
+    uppers = [None] * model.k if model.thresholds is None else [*model.thresholds.tolist(), None]
+    columns = own_colors(model), model.centers, uppers, counts.tolist()
+    return [
+        ClassRow(
+            label,
+            f"#{bytes(color.tolist()).hex()}",
+            tuple(np.atleast_1d(center).tolist()),
+            upper,
+            pixels,
+            pixels / max(1, int(counts.sum())),
+            pixel_area and pixels * pixel_area,
+        )
+        for label, (color, center, upper, pixels) in enumerate(zip(*columns, strict=True), 1)
+    ]
+
+
+def headings(rows: Sequence[ClassRow]) -> list[str]:
+    return [name for name, text in rows[0].shown.items() if text]
+
+
+def as_html(caption: str, rows: Sequence[ClassRow]) -> str:
+    names = headings(rows)
+    lines = [f"<table><caption>{html.escape(caption)}</caption>"]
+    lines.append(
+        "<tr>" + "".join(f"<th>{name}</th>" for name in ("Class", "Colour", *names)) + "</tr>"
+    )
+    for row in rows:
+        swatch = f'<span style="background:{row.color};padding:0 .7em;margin-right:.5em"></span>'
+        cells = row.label, swatch + row.color, *map(row.shown.get, names)
+        lines.append("<tr>" + "".join(f"<td>{cell}</td>" for cell in cells) + "</tr>")
+    return "\n".join([*lines, "</table>"])
+
+
+def as_csv(rows: Sequence[ClassRow]) -> bytes:
+    bands = len(rows[0].center)
+    centers = ["center"] if bands == 1 else [f"center_{band + 1}" for band in range(bands)]
+    header = ["class", "color", "pixels", "share", "area_m2", "upper_threshold", *centers]
+    body = ([r.label, r.color, r.pixels, r.share, r.area, r.upper, *r.center] for r in rows)
+    return spreadsheet([header, *body])
+
+
+def spreadsheet(rows: Iterable[Iterable[object]]) -> bytes:
+    """CSV in which text that a spreadsheet would run as a formula stays text."""
+
+    def inert(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+
+    text = io.StringIO()
+    csv.writer(text).writerows(map(inert, row) for row in rows)
+    content = text.getvalue()
+    # Excel needs the mark to read other scripts as UTF-8.
+    return content.encode("utf-8" if content.isascii() else "utf-8-sig", "backslashreplace")
+
+
+def _area(square_metres: float | None) -> str:
+    if square_metres is None:
+        return ""
+    if square_metres >= 1e7:
+        return f"{square_metres / 1e6:,.2f} km²"
+    return f"{square_metres:,.{0 if square_metres >= 100 else 2}f} m²"

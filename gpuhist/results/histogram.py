@@ -1,0 +1,175 @@
+"""The histogram: all that a fit needs to know about an image."""
+
+import io
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpuhist.backends import cpu
+from gpuhist.backends.tallies import Counts
+from gpuhist.core.binning import Binning, Scale, require
+from gpuhist.core.blocks import HostArray
+from gpuhist.core.colors import COLORS, from_codes
+from gpuhist.core.locations import PathLike, absolute, shown
+from gpuhist.core.rules import Bins
+from gpuhist.core.settings import MAX_BINS, CountOptions, check
+from gpuhist.errors import InputError, OptionError
+from gpuhist.io.read.arrays import beside
+from gpuhist.io.storage.staging import load_bytes, save_bytes
+from gpuhist.results import documents
+from gpuhist.results.archives import read_array
+from gpuhist.solvers import color
+from gpuhist.solvers.choose_k import LARGEST_K, Partitions
+from gpuhist.solvers.exact import cuts_for_each_k
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Histogram:
+    """Exact 64-bit counts of an image's valid pixels. Histograms with the same bins add.
+
+    >>> total = Histogram.from_counts([2, 0, 1]) + Histogram.from_counts([0, 5, 1])
+    >>> total.counts[:3].tolist(), total.total
+    ([2, 5, 2], 9)
+    """
+
+    binning: Binning
+    table: Counts
+
+    @classmethod
+    def from_counts(cls, counts: ArrayLike) -> "Histogram":
+        """From the counts of the levels 0, 1, 2, ..., padded to 256 or 65,536 if fewer."""
+        given = np.asarray(beside(counts, None))
+        whole = given.dtype.kind in "iuf" and np.isfinite(given).all() and not (given % 1).any()
+        if given.ndim != 1 or not 0 < len(given) <= MAX_BINS or not whole or given.min() < 0:
+            raise InputError(f"counts must be 1 to {MAX_BINS:,} whole numbers, none negative")
+        if given.sum(dtype=np.float64) * len(given) >= 2.0**63:
+            raise InputError("the counts are too large: their sum times their number passes 2**63")
+        size = next(size for size in (256, 1 << 16, len(given)) if size >= len(given))
+        padded = np.pad(given.astype(np.int64), (0, size - len(given)))
+        return cls(
+            Binning("gray", None, 1, None, Scale(None, Bins(0, 1, size)), literal=True),
+            Counts(padded),
+        )
+
+    @property
+    def method(self) -> str:
+        return self.binning.method
+
+    @property
+    def counts(self) -> HostArray:
+        """The pixels at each of `values`."""
+        return self.table.counts
+
+    @property
+    def values(self) -> HostArray:
+        """Each bin's centre; for `color`, the `(n, 3)` 8-bit colours that occur."""
+        if self.table.codes is not None:
+            return from_codes(self.table.codes)
+        assert self.binning.scale.bins
+        return self.binning.scale.bins.values
+
+    @property
+    def total(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def strays(self) -> int:
+        """The valid pixels that were left out for lying too far from the rest."""
+        return self.table.strays
+
+    def curve(self, largest_k: int = LARGEST_K, space: str | None = None) -> HostArray:
+        """The least squared error for k = 1, 2, ...; for `color`, estimated on a coarser table."""
+        largest = check({}, CountOptions, k=largest_k, space=space).classes
+        assert isinstance(largest, int)
+        return self.partitions(largest, space).inertias()
+
+    def color_space(self, space: str | None) -> str:
+        is_rgb = self.binning.band_count == 3
+        if space == "lab" and not is_rgb:
+            raise OptionError(f"the space lab applies to RGB, not to {self.binning.input}")
+        return space or ("lab" if is_rgb else "rgb")
+
+    def partitions(self, largest_k: int, space: str | None) -> Partitions:
+        if not self.counts.any():
+            raise InputError("the histogram has no valid pixels")
+        if (bins := self.binning.scale.bins) is None:
+            space = self.color_space(space)
+            cloud = color.Cloud(cpu.embed(self.values, space), self.counts)
+            return color.partitions(cloud, largest_k, self.color_unit(space))
+        occupied = np.flatnonzero(self.counts)
+        classes = [np.searchsorted(c, occupied) for c in cuts_for_each_k(self.counts, largest_k)]
+        # A few values that recur are classes; otherwise, gaps between values are only rounding.
+        are_classes = len(occupied) <= largest_k and self.counts[occupied].min() > 1
+        grain = bins.width * (1 if are_classes else np.diff(occupied).min(initial=bins.size))
+        return Partitions(
+            occupied[:, None] * float(bins.width), self.counts[occupied], grain, classes
+        )
+
+    def color_unit(self, space: str) -> float:
+        """One step of the colour table in the units of errors: the input's, except in CIELAB."""
+        projection = self.binning.scale.projection
+        scaled = space == "rgb" and projection and projection.rounding
+        return scaled.span / 255 if scaled else 1.0
+
+    def __add__(self, other: "Histogram") -> "Histogram":
+        if not isinstance(other, Histogram):
+            return NotImplemented
+        if not self.binning.adds_to(other.binning):
+            raise InputError(
+                f"these histograms have different bins: {self!r} and {other!r}. "
+                "Count the second with histogram(image, like=first)"
+            )
+        binning = replace(self.binning, dtype=self.binning.dtype or other.binning.dtype)
+        return Histogram(binning, self.table + other.table)
+
+    def __radd__(self, other: int) -> "Histogram":
+        return self if other == 0 else NotImplemented  # so that sum() works
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Histogram):
+            return NotImplemented
+        pairs = zip(vars(self.table).values(), vars(other.table).values(), strict=True)
+        return self.binning.adds_to(other.binning) and all(np.array_equal(*p) for p in pairs)
+
+    def __repr__(self) -> str:
+        bins = self.binning.scale.bins
+        extent = f"{len(self.counts):,} colours"
+        if bins:
+            extent = f"{bins.size:,} bins of {bins.width:g} from {bins.low:g}"
+        return (
+            f"<Histogram: {self.method} of {self.binning.input}, {self.total:,} pixels, {extent}>"
+        )
+
+    def save(self, path: PathLike) -> None:
+        """Write a NumPy archive at exactly `path`, replacing any file there."""
+        header = documents.dump(
+            "histogram", {"input": self.binning.to_dict(), "strays": self.strays}
+        )
+        arrays: dict[str, Any] = {"header": header, "counts": self.counts}
+        if self.table.codes is not None:
+            arrays["codes"] = self.table.codes
+        archive = io.BytesIO()
+        np.savez_compressed(archive, **arrays)
+        save_bytes(path, archive.getvalue())
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Histogram":
+        name, content = shown(absolute(path)), load_bytes(path)
+        with documents.understanding("histogram", name):
+            if not content.startswith(b"PK"):
+                raise ValueError("it is not a NumPy archive")
+            text = read_array(content, "header", kinds="U", most_values=COLORS)
+            header = documents.parse("histogram", str(text), name)
+            binning = Binning.from_dict(header["input"])
+            counts = read_array(content, "counts", kinds="iu", most_values=COLORS)
+            counts, codes, bins = counts.astype(np.int64, copy=False), None, binning.scale.bins
+            if bins is None:
+                codes = read_array(content, "codes", kinds="iu", most_values=COLORS)
+                codes = codes.astype(np.uint32, copy=False)
+                require(codes.ndim == 1, "codes")
+                require((codes[1:] > codes[:-1]).all() and (codes < COLORS).all(), "codes")
+            shape = (bins.size,) if bins else np.shape(codes)  # type: ignore[arg-type]
+            require(counts.shape == shape and (counts >= 0).all(), "counts")
+            return cls(binning, Counts(counts, codes, int(header["strays"])))
