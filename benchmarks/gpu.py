@@ -139,9 +139,9 @@ def _loops(kit, rgb):
         backend.smooth(labels, window, majority, 0, out, classes=K)
         return out
 
-    def survey(backend, values):
+    def count_buckets(backend, values):
         table = backend.xp.zeros((1 << BUCKET_BITS, 3), np.uint64)
-        backend.survey(Block(values), 0, Probe(0).keys(), table)
+        backend.count_buckets(Block(values), 0, Probe(0).keys(), table)
         return table
 
     def square_range(backend, pixels):
@@ -155,7 +155,7 @@ def _loops(kit, rgb):
     return [
         *((f"median {side}", labels, 2, partial(smooth, side, False)) for side in (3, 5, 21)),
         ("majority 5", labels, 2, partial(smooth, 5, True)),
-        ("survey float32", rgb[..., :1].astype(np.float32) / 7, 4, survey),
+        ("count_buckets float32", rgb[..., :1].astype(np.float32) / 7, 4, survey),
         ("square_range uint16", wide, 6, square_range),
         ("luma uint16", wide, 8, project(luma)),
         ("distance uint16", wide, 7, project(distance)),

@@ -63,9 +63,9 @@ def test_any_cut_into_cells_gives_the_reference(
     valid = np.random.default_rng(seed).random(shape) < 0.85 if masked else None
     cell *= 1 if device.name == "cpu" else 8
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(arrays, "RESIDENT_CELL", cell)
+        patch.setattr(arrays, "RESIDENT_BLOCK", cell)
         patch.setattr(arrays, "_WORK_PER_THREAD", cell)
-        patch.setattr(device.backend, "CELL_BYTES", cell * 6)
+        patch.setattr(device.backend, "BLOCK_BYTES", cell * 6)
         held = image if on_host else device.put(image)
         options = {"method": method, "mask": valid, "device": device.name, "channel_axis": -1}
         labels = gpuhist.segment(held, k, smooth=window, **options)

@@ -96,10 +96,10 @@ def test_count_colors(device, masked, expected_pixels, case):
 
 @pytest.mark.parametrize(("dtype", "bands"), [("float32", 1), ("int64", 2), ("float64", 5)])
 @given(case=cases)
-def test_survey(device, dtype, bands, case):
+def test_count_buckets(device, dtype, bands, case):
     pixels, valid, block = make(device, case, dtype, bands, True)
     table = device.put(np.zeros((1 << BUCKET_BITS, 3), np.uint64))
-    device.backend.survey(block, bands - 1, Probe(0, -30.0, 1e15).keys(), table)
+    device.backend.count_buckets(block, bands - 1, Probe(0, -30.0, 1e15).keys(), table)
     table, values = device.get(table), np.sort(pixels[valid][:, -1])
     counts, inverted, greatest = table[table[:, 0] > 0].T
     values, ends = values[values >= -30], np.cumsum(counts).astype(int)
@@ -108,10 +108,10 @@ def test_survey(device, dtype, bands, case):
     assert_array_equal(from_keys(greatest), values[ends - 1])
 
 
-def test_survey_of_both_zeros(device):
+def test_count_buckets_of_both_zeros(device):
     table = device.put(np.zeros((1 << BUCKET_BITS, 3), np.uint64))
     block = Block(device.put(np.float32([[[-0.0], [0.0]]])), device.put(np.ones((1, 2), bool)))
-    device.backend.survey(block, 0, Probe(0).keys(), table)
+    device.backend.count_buckets(block, 0, Probe(0).keys(), table)
     assert device.get(table)[:, 0].max() == 2
 
 

@@ -30,7 +30,7 @@ def launch_everything():
         block, band = (Block(xp.zeros((4, 16, n), dtype), valid) for n in (bands, 1))
         out, ones = xp.zeros((4, 16), np.uint8), (1.0,) * bands
         cuda.count_bins(band, Bins(0, 1, 9), xp.zeros(9, np.int64))
-        cuda.survey(block, 0, (0, 1, 0), xp.zeros((2, 3), np.uint64))
+        cuda.count_buckets(block, 0, (0, 1, 0), xp.zeros((2, 3), np.uint64))
         cuda.square_range(block, ones)
         cuda.moments(block, np.zeros(bands), masked)
         cuda.project(block.pixels, Projection("norm", (ones,), Rounding((0.0,), 1.0)))

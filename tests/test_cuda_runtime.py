@@ -39,8 +39,8 @@ emulated = pytest.mark.skipif(HAS_GPU, reason="only the emulation records this")
 @pytest.fixture(autouse=True)
 def small_cells(monkeypatch):
     monkeypatch.setattr(arrays, "_WORK_PER_THREAD", 8192)
-    monkeypatch.setattr(cpu, "CELL_BYTES", 8192)
-    monkeypatch.setattr(cuda, "CELL_BYTES", 16384)
+    monkeypatch.setattr(cpu, "BLOCK_BYTES", 8192)
+    monkeypatch.setattr(cuda, "BLOCK_BYTES", 16384)
     backends.note_cpu.cache_clear()
 
 

@@ -38,7 +38,7 @@ def test_one_model_for_all_tiles(tmp_path):
 
 
 def test_gaps_and_overlaps(tmp_path, monkeypatch):
-    monkeypatch.setattr(source, "CELL_BYTES", 900_000)
+    monkeypatch.setattr(source, "BLOCK_BYTES", 900_000)
     (tmp_path / "tiles/deeper").mkdir(parents=True)
     whole, valid = np.zeros((1300, 1500, 3), np.uint8), np.zeros((1300, 1500), bool)
     places = {"a.tif": (300, 0), "b.TIF": (0, 411), "deeper/c.tif": (599, 777)}
@@ -119,7 +119,7 @@ def test_no_seams_between_cells_stripes_or_tasks(
     layout = {"tiled": True, "blockxsize": chunk[1]} if chunk[1] else {}
     path = write(tmp_path / "a.tif", image, nodata=0, blockysize=chunk[0], **layout)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(source, "CELL_BYTES", 800_000)
+        patch.setattr(source, "BLOCK_BYTES", 800_000)
         patch.setattr(plan, "task_shape", lambda raster, workers, tile, *_: (max(tile, 512),) * 2)
         options = {"method": method, "smooth": window, "memory": memory, "device": device.name}
         result = gpuhist.segment_file(path, tmp_path / output, 4, overwrite=True, **options)
@@ -177,7 +177,7 @@ def raster(side, chunk):
 
 @pytest.mark.parametrize("workers", [1, 2, 8, 200])
 @pytest.mark.parametrize("chunk", [(512, 512), (256, 256), (1, 52_000)])
-def test_rims_decode_at_most_three_tenths_more(workers, chunk):
+def test_halos_decode_at_most_three_tenths_more(workers, chunk):
     mosaic = raster(52_000, chunk)
     windows = mosaic.window.split(*plan.task_shape(mosaic, workers, 512, 1))
     touched = sum(len(list((w.grown(1) & mosaic.window).cells(*chunk))) for w in windows)

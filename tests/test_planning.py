@@ -8,7 +8,7 @@ import gpuhist
 from gpuhist.core.blocks import Block, Window
 from gpuhist.core.settings import ReadOptions, check
 from gpuhist.engine import plan
-from gpuhist.engine.cache import CellCache, Kept
+from gpuhist.engine.cache import BlockCache, Kept
 from gpuhist.io.read.opening import open_mosaic
 from tests.images import noise, scene, write
 
@@ -41,7 +41,7 @@ def test_the_budget_is_within_the_limit_of_the_own_cgroup(tmp_path, monkeypatch,
 
 
 def test_the_cache_makes_room_and_leaves_it():
-    cache, cell = CellCache(1000), Kept(Block(np.zeros((10, 10, 1), np.uint8)), None)
+    cache, cell = BlockCache(1000), Kept(Block(np.zeros((10, 10, 1), np.uint8)), None)
     for key in range(12):
         cache.offer(key, cell)
     assert len(cache) == 10
@@ -53,7 +53,7 @@ def test_the_cache_makes_room_and_leaves_it():
 
 def test_a_large_table_of_colours_gets_room_from_the_cache(tmp_path, monkeypatch):
     asked = []
-    monkeypatch.setattr(CellCache, "make_room", lambda self, size: asked.append(size))
+    monkeypatch.setattr(BlockCache, "make_room", lambda self, size: asked.append(size))
     path = write(tmp_path / "a.tif", noise((300, 300, 3), "uint8"))
     counts = gpuhist.histogram(path).counts
     assert max(asked) > 2 * counts.nbytes

@@ -55,7 +55,7 @@ WORK = {
     ),
     "project": drawn(checks.test_project, kind="affine", dtype="uint16", bands=3),
     "smooth": drawn(checks.test_smooth, window=21, majority=True, k=9, lowest=0),
-    "survey": drawn(checks.test_survey, dtype="float32", bands=1),
+    "count_buckets": drawn(checks.test_count_buckets, dtype="float32", bands=1),
     "wide_moments": wide_moments,
 }
 

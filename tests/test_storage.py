@@ -22,7 +22,7 @@ TILED = {"tiled": True, "blockxsize": 128, "blockysize": 64}
 
 @pytest.fixture(autouse=True)
 def small_cells(monkeypatch):
-    monkeypatch.setattr(source, "CELL_BYTES", 600_000)
+    monkeypatch.setattr(source, "BLOCK_BYTES", 600_000)
 
 
 def labels_of(path, **options):
@@ -101,7 +101,7 @@ def test_one_huge_strip_is_streamed(tmp_path, monkeypatch, compression):
     result = gpuhist.segment_file(
         tmp_path / "a.tif", tmp_path / "b.tif", 4, method="distance", smooth=3
     )
-    assert result.source.cell[0] < 1000
+    assert result.source.block_shape[0] < 1000
     assert_array_equal(read(tmp_path / "b.tif"), expected(image))
 
 

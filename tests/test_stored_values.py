@@ -89,7 +89,7 @@ def test_a_color_counter_is_emptied_before_it_could_overflow(monkeypatch):
 
     expected = gpuhist.histogram(scene())
     monkeypatch.setattr(steps, "_COUNTER_LIMIT", 3000)
-    monkeypatch.setattr(cpu, "CELL_BYTES", 6000)
+    monkeypatch.setattr(cpu, "BLOCK_BYTES", 6000)
     assert gpuhist.histogram(scene()) == expected
 
 

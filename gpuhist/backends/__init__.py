@@ -30,7 +30,7 @@ class Backend(Protocol):
 
     name: str
     xp: Any
-    CELL_BYTES: int  # how much of a host array to take at a time
+    BLOCK_BYTES: int  # how much of a host array to take at a time
 
     def session(self, resident: Array | None = None) -> AbstractContextManager[None]:
         """The setting for one task: on the device of the array `resident`, or a thread's own."""
@@ -58,7 +58,9 @@ class Backend(Protocol):
 
     def count_bins(self, block: Block, bins: Bins, counts: Array) -> None: ...
 
-    def survey(self, block: Block, band: int, keys: tuple[int, int, int], table: Array) -> None:
+    def count_buckets(
+        self, block: Block, band: int, keys: tuple[int, int, int], table: Array
+    ) -> None:
         """Update each bucket's uint64 count, greatest inverted key and greatest key."""
 
     def color_counter(self, pixels: int) -> ColorCounter: ...
@@ -161,10 +163,10 @@ def note_cpu(reason: str) -> None:
 
 def moved(block: Block, backend: Backend) -> Block:
     """A block in the backend's memory, wherever it was."""
-    holder = holding(block.pixels)
-    if holder is backend:
+    home = holding(block.pixels)
+    if home is backend:
         return block
-    move = backend.upload if holder.name == "cpu" else holder.download
+    move = backend.upload if home.name == "cpu" else home.download
     return Block(move(block.pixels), None if block.valid is None else move(block.valid))
 
 

@@ -64,8 +64,8 @@ class Window(NamedTuple):
     def moved(self, down: int, across: int) -> "Window":
         return Window(self.top + down, self.left + across, self.bottom + down, self.right + across)
 
-    def grown(self, rim: int) -> "Window":
-        return Window(self.top - rim, self.left - rim, self.bottom + rim, self.right + rim)
+    def grown(self, halo: int) -> "Window":
+        return Window(self.top - halo, self.left - halo, self.bottom + halo, self.right + halo)
 
     def within(self, outer: "Window") -> tuple[slice, slice]:
         """This window's place in an array that holds `outer`."""

@@ -15,7 +15,7 @@ class Kept(NamedTuple):
     projection: Projection | None
 
 
-class CellCache:
+class BlockCache:
     """First come, first kept: every pass reads every cell, so evicting old ones gains nothing."""
 
     def __init__(self, budget: int) -> None:

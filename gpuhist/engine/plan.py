@@ -41,11 +41,11 @@ def _limit_files() -> Iterator[Path]:
 
 def task_bytes(raster: Raster) -> int:
     """A generous bound on one task's memory."""
-    rows, columns = raster.cell
-    one_cell = rows * columns * (3 * raster.pixel_bytes + 8)
+    rows, columns = raster.block_shape
+    one_block = rows * columns * (3 * raster.pixel_bytes + 8)
     # Counting holds the table of colours; writing, a few copies of a stripe.
     stripe = max(columns, min(raster.shape[1], _WIDEST_STRIPE)) * (1024 + 2 * rows) * 2
-    return one_cell + max(100 * 10**6, stripe) + raster.reader_bytes
+    return one_block + max(100 * 10**6, stripe) + raster.reader_bytes
 
 
 def tasks_at_once(budget: int, one_task: int, threads: int) -> int:
@@ -53,13 +53,13 @@ def tasks_at_once(budget: int, one_task: int, threads: int) -> int:
 
 
 def task_shape(
-    raster: Raster, workers: int, tile: int = 1, rim: int = 0, largest: int = LARGEST_TASK
+    raster: Raster, workers: int, tile: int = 1, halo: int = 0, largest: int = LARGEST_TASK
 ) -> tuple[int, int]:
     """The window that finishes a pass soonest. Its sides are multiples of `tile`, and it
-    decodes whole chunks as far as `rim` pixels around itself."""
-    units = [_unit(cell, tile) for cell in raster.cell]
+    decodes whole chunks as far as `halo` pixels around itself."""
+    units = [_unit(cell, tile) for cell in raster.block_shape]
     down, across = (
-        _splits(size, unit, min(chunk, size), rim, workers)
+        _splits(size, unit, min(chunk, size), halo, workers)
         for size, unit, chunk in zip(raster.shape, units, raster.chunk, strict=True)
     )
 
@@ -85,7 +85,7 @@ def task_windows(source: Source, shape: tuple[int, int], tile: int = 1) -> list[
     windows = raster.window.split(*shape)
     if not raster.masked:  # so it has no gaps
         return windows
-    units = _unit(raster.cell[0], tile), _unit(raster.cell[1], tile)
+    units = _unit(raster.block_shape[0], tile), _unit(raster.block_shape[1], tile)
     return [part for window in windows for part in _occupied(source, window, units)]
 
 
@@ -113,7 +113,7 @@ def _unit(cell: int, tile: int) -> int:
 
 
 def _splits(
-    size: int, unit: int, chunk: int, rim: int, workers: int
+    size: int, unit: int, chunk: int, halo: int, workers: int
 ) -> list[tuple[int, int, float]]:
     """Ways to cut one axis: the length, the number of parts, and how much more they decode."""
     units = -(-size // unit)
@@ -122,7 +122,7 @@ def _splits(
     splits = []
     for length in sorted(lengths):
         parts = -(-size // length)
-        aligned = 2 * -(-rim // chunk) * chunk
-        each_seam = aligned if length % chunk == 0 else chunk + 2 * rim
+        aligned = 2 * -(-halo // chunk) * chunk
+        each_seam = aligned if length % chunk == 0 else chunk + 2 * halo
         splits.append((length, parts, 1 + (parts - 1) * each_seam / size))
     return splits

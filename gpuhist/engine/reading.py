@@ -11,7 +11,7 @@ import numpy as np
 from gpuhist import backends
 from gpuhist.core.blocks import Block, Window
 from gpuhist.core.rules import Projection
-from gpuhist.engine.cache import CellCache, Kept
+from gpuhist.engine.cache import BlockCache, Kept
 from gpuhist.engine.runners.base import Channel, Part
 from gpuhist.engine.steps import Load, Step, T
 from gpuhist.engine.trial import Trial
@@ -36,7 +36,7 @@ class Reading:
     selections: Sequence[Selection]
     trial: Trial
     sample_step: int | None
-    cache: CellCache | None = None
+    cache: BlockCache | None = None
     keeps: bool = False
 
     @contextmanager
@@ -69,7 +69,7 @@ class Cells:
         raster, window = self._reading.sources[self._part.image].raster, self._part.window
         if not raster.sequential:  # edges are often empty
             window = window.moved(window.shape[0] // 2, window.shape[1] // 2)
-        cell = next(window.cells(*raster.cell)) & raster.window
+        cell = next(window.cells(*raster.block_shape)) & raster.window
         pixels = max(self._reading.trial.pixels, window.size)  # some files allow only one task
         trial = replace(self._reading.trial, pixels=pixels, threads=self._channel.threads)
         return trial.run(on, step, self._decode_apart, cell)
@@ -81,7 +81,7 @@ class Cells:
     def of(self, window: Window) -> Iterator[tuple[Window, Load]]:
         """The window's pieces of cells, row by row, each with a way to load it."""
         source = self._reading.sources[self._part.image]
-        for whole in window.cells(*source.raster.cell):
+        for whole in window.cells(*source.raster.block_shape):
             self._channel.check()
             cell, piece = whole & source.raster.window, whole & window
             yield piece, partial(self._load, cell, piece, [])

@@ -38,7 +38,7 @@ Step = Callable[[Share], T]
 _COUNTER_LIMIT = 1 << 31  # colours are counted in 32 bits
 
 
-def _without_strays(load: Load, fences: Fences | None) -> Block:
+def _without_outliers(load: Load, fences: Fences | None) -> Block:
     block = load(None)
     return Block(block.pixels, inside(block, fences))
 
@@ -66,14 +66,14 @@ def _sum(parts: Iterable[Any]) -> Any:
 
 
 def moments(share: Share, origin: HostArray, products: bool, fences: Fences | None) -> Moments:
-    blocks = (_without_strays(load, fences) for load in share.cells)
+    blocks = (_without_outliers(load, fences) for load in share.cells)
     total: Moments = _sum(Moments.of(*share.backend.moments(b, origin, products)) for b in blocks)
     return total
 
 
 def class_moments(share: Share, labeller: Labeller, fences: Fences | None) -> Several[Moments]:
     def of_cell(load: Load) -> Several[Moments]:
-        block = _without_strays(load, fences)
+        block = _without_outliers(load, fences)
         labels, origin = labeller.labels(share.backend, load), np.zeros(block.pixels.shape[2])
         if block.valid is not None:
             labels *= block.valid
@@ -85,11 +85,11 @@ def class_moments(share: Share, labeller: Labeller, fences: Fences | None) -> Se
 
 
 def square_range(share: Share, center: Sequence[float], fences: Fences | None) -> Extent:
-    blocks = (_without_strays(load, fences) for load in share.cells)
+    blocks = (_without_outliers(load, fences) for load in share.cells)
     return sum((Extent(*share.backend.square_range(b, center)) for b in blocks), Extent())
 
 
-def survey(
+def count_buckets(
     share: Share, projection: Projection | None, probes: Sequence[Probe], fences: Fences | None
 ) -> Several[Buckets]:
     backend = share.backend
@@ -98,7 +98,7 @@ def survey(
     for load in share.cells:
         block, _ = _projected(backend, load, projection, fences)
         for probe, limits, table in zip(probes, keys, tables, strict=True):
-            backend.survey(block, probe.band, limits, table)
+            backend.count_buckets(block, probe.band, limits, table)
 
     def buckets(table: HostArray) -> Buckets:
         numbers = backend.xp.flatnonzero(table[:, 0] != 0)

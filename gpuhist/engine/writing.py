@@ -90,18 +90,18 @@ class _Writing:
         return found
 
     def _stripes(self, cells: Cells, window: Window) -> Iterator[tuple[Window, list[Array]]]:
-        """Finished stripes, from a rolling band of rows that reaches into the rim."""
-        xp, reach = cells.backend.xp, self.content.window // 2
+        """Finished stripes, from a rolling band of rows that reaches into the halo."""
+        xp, radius = cells.backend.xp, self.content.window // 2
         raster = self.reading.sources[0].raster
-        around = window.grown(reach) & raster.window
+        around = window.grown(radius) & raster.window
         planes = 1 + (isinstance(self.content, LevelMap) and self.content.masked)
-        room = min(self.tile + 2 * reach + raster.cell[0], around.shape[0])
+        room = min(self.tile + 2 * radius + raster.block_shape[0], around.shape[0])
         band = xp.empty((planes, room, around.shape[1]), np.uint8)
         held = around._replace(bottom=around.top)
         pieces = cells.of(around)
         for top in range(window.top, window.bottom, self.tile):
             stripe = window._replace(top=top, bottom=min(top + self.tile, window.bottom))
-            needed = stripe.grown(reach) & around
+            needed = stripe.grown(radius) & around
             kept = band[:, needed.top - held.top : held.shape[0]]
             band[:, : kept.shape[1]] = kept.copy()  # on a GPU, an overlapping copy is undefined
             held = held._replace(top=needed.top)

@@ -49,8 +49,10 @@ def evaluate(labels: Any, truth: Any, *, ignore: Ignored = None) -> Scores:
         raise InputError(f"{ours.raster.name} must be one band of class numbers, not colours")
     _check_alignment(ours.raster, theirs.raster)
     ignored = _ignored(ignore, theirs.is_color)
-    raster = max(ours.raster, theirs.raster, key=lambda r: (bool(r.files), r.sequential, r.cell[1]))
-    work = partial(_count_pairs, ours, theirs, raster.cell)
+    raster = max(
+        ours.raster, theirs.raster, key=lambda r: (bool(r.files), r.sequential, r.block_shape[1])
+    )
+    work = partial(_count_pairs, ours, theirs, raster.block_shape)
     if raster.files:
         runner = runner_for(None, None, plan.task_bytes(raster))
         shape = raster.shape if raster.sequential else plan.task_shape(raster, runner.workers)
@@ -59,7 +61,7 @@ def evaluate(labels: Any, truth: Any, *, ignore: Ignored = None) -> Scores:
             lambda part, channel: work([part.window], channel), parts, lambda _: None
         )
     else:
-        pairs = sum(in_parallel(work, raster.window.split(*raster.cell), cores()), Counter())
+        pairs = sum(in_parallel(work, raster.window.split(*raster.block_shape), cores()), Counter())
 
     kept = {pair: n for pair, n in pairs.items() if pair[0] != 0 and pair[1] not in ignored}
     if not kept:

@@ -67,7 +67,7 @@ class Spread(NamedTuple):
         return self.moments.mean(self.origin)
 
 
-def without_strays(
+def without_outliers(
     scan: Scan,
     settings: Settings,
     measure: Callable[[Spread], tuple[Scale, float]],

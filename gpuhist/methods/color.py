@@ -16,9 +16,9 @@ from gpuhist.methods.base import (
     band_weights,
     color_or_data_bands,
     principal_axes,
-    without_strays,
+    without_outliers,
 )
-from gpuhist.methods.outliers import exposed, find_ranges, ranges_of, survey_bands
+from gpuhist.methods.outliers import bucket_bands, exposed, find_ranges, ranges_of
 
 
 def calibrate(scan: Scan, settings: Settings) -> Scale:
@@ -26,7 +26,7 @@ def calibrate(scan: Scan, settings: Settings) -> Scale:
         return Scale(None, None)
     if scan.bands == 3:
         return _scaled_rgb(scan, settings)
-    return without_strays(scan, settings, partial(_components, scan))
+    return without_outliers(scan, settings, partial(_components, scan))
 
 
 def _scaled_rgb(scan: Scan, settings: Settings) -> Scale:
@@ -35,7 +35,7 @@ def _scaled_rgb(scan: Scan, settings: Settings) -> Scale:
     if has_levels(scan.dtype):
         found = [_pooled_levels(scan)]
     else:
-        found = survey_bands(scan, None, settings.clip)
+        found = bucket_bands(scan, None, settings.clip)
         fences = ranges_of(found, settings.clip).fences
     ranges = ranges_of([exposed(buckets) if settings.clip else buckets for buckets in found], False)
     lows, highs = np.array(ranges.lows), np.array(ranges.highs)

@@ -8,13 +8,13 @@ from gpuhist.core.rules import Bins, Projection, Rounding, as_matrix
 from gpuhist.core.settings import Settings
 from gpuhist.engine.scans.base import Scan
 from gpuhist.errors import InputError
-from gpuhist.methods.base import Method, Spread, data_bands, without_strays
+from gpuhist.methods.base import Method, Spread, data_bands, without_outliers
 
 _FLAT = 1e-9  # a smaller range, as a share of the greatest distance, is rounding error
 
 
 def calibrate(scan: Scan, settings: Settings) -> Scale:
-    return without_strays(scan, settings, partial(_measure, scan), products=False)
+    return without_outliers(scan, settings, partial(_measure, scan), products=False)
 
 
 def _measure(scan: Scan, spread: Spread) -> tuple[Scale, float]:

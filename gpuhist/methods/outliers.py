@@ -29,19 +29,21 @@ def find_ranges(
     scan: Scan, projection: Projection | None, clip: bool, fences: Fences | None = None
 ) -> Ranges:
     """Pixels beyond `fences`, which an earlier pass found, are left out."""
-    found = survey_bands(scan, projection, clip, fences)
+    found = bucket_bands(scan, projection, clip, fences)
     ranges = ranges_of(found, clip, projected=projection is not None)
     return ranges._replace(fences=ranges.fences or fences)
 
 
-def survey_bands(
+def bucket_bands(
     scan: Scan, projection: Projection | None, clip: bool, fences: Fences | None = None
 ) -> list[Buckets]:
     """One pass, and more only while it is unclear which side of a fence some value lies on."""
     outputs = range(projection.outputs if projection else scan.bands)
-    found = list(scan.survey(projection, [Probe(band) for band in outputs], fences))
-    while clip and (probes := [p for band in outputs for p in _doubts(band, found[band])]):
-        for probe, finer in zip(probes, scan.survey(projection, probes, fences), strict=True):
+    found = list(scan.count_buckets(projection, [Probe(band) for band in outputs], fences))
+    while clip and (probes := [p for band in outputs for p in _unresolved(band, found[band])]):
+        for probe, finer in zip(
+            probes, scan.count_buckets(projection, probes, fences), strict=True
+        ):
             found[probe.band] = _spliced(found[probe.band], finer)
     if not np.isfinite(ranges_of(found, clip)[:2]).all():
         raise InputError(f"the values of {scan.name} overflow float64; declare its `nodata`")
@@ -105,7 +107,7 @@ def _fences(buckets: Buckets) -> tuple[tuple[float, float], tuple[float, float]]
     return outer, (low - _SPREADS * spread, high + _SPREADS * spread)
 
 
-def _doubts(band: int, buckets: Buckets) -> list[Probe]:
+def _unresolved(band: int, buckets: Buckets) -> list[Probe]:
     """The buckets to split, if any value may lie on either side of a fence."""
     (outer, inner), lows, highs = _fences(buckets), buckets.lows, buckets.highs
     surely_in = (lows >= inner[0]) & (highs <= inner[1])

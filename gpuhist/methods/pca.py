@@ -6,7 +6,14 @@ from gpuhist.core.binning import Scale
 from gpuhist.core.rules import Projection, as_matrix
 from gpuhist.core.settings import Settings
 from gpuhist.engine.scans.base import Scan
-from gpuhist.methods.base import Method, Spread, binned, data_bands, principal_axes, without_strays
+from gpuhist.methods.base import (
+    Method,
+    Spread,
+    binned,
+    data_bands,
+    principal_axes,
+    without_outliers,
+)
 from gpuhist.methods.outliers import find_ranges
 
 
@@ -18,7 +25,7 @@ def calibrate(scan: Scan, settings: Settings) -> Scale:
         ranges = find_ranges(scan, projection, False, spread.fences)
         return binned(projection, ranges, settings), ranges.highs[0] - ranges.lows[0]
 
-    return without_strays(scan, settings, measure)
+    return without_outliers(scan, settings, measure)
 
 
 PCA = Method("pca", data_bands, calibrate, options=("bins",), measures=True)

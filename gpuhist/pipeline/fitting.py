@@ -51,7 +51,7 @@ def count(scan: Scan, binning: Binning) -> Histogram:
     return Histogram(binning, scan.count(scale.projection, scale.bins, scale.fences))
 
 
-def strays_note(name: str, strays: int) -> str:
+def outliers_note(name: str, strays: int) -> str:
     return (
         f"{name} has {strays:,} stray pixels, far from all the rest. They get labels, "
         "but are left out of the fit; clip=False (--no-clip) keeps them in"
@@ -61,7 +61,7 @@ def strays_note(name: str, strays: int) -> str:
 def tell(scan: Scan, strays: int = 0) -> None:
     """Give the user the notes on an image that has been read."""
     if strays:
-        scan.meaning.notes.append(strays_note(scan.name, strays))
+        scan.meaning.notes.append(outliers_note(scan.name, strays))
     scan.meaning.tell()
 
 
@@ -100,7 +100,7 @@ def fit_histogram(histogram: Histogram, settings: Settings) -> Model:
         methods.check_options(methods.named(binning.method), settings)
         model = solve(histogram, settings, backend, "the histogram")
         if model.strays > histogram.strays:
-            warnings.warn(strays_note("the histogram", model.strays), Notice, stacklevel=3)
+            warnings.warn(outliers_note("the histogram", model.strays), Notice, stacklevel=3)
         return model
     dtype = np.dtype(binning.dtype or ("uint8" if len(histogram.counts) == 256 else "uint16"))
     if (

@@ -32,7 +32,7 @@ def segment_scan(scan: Any, settings: Settings) -> Any:
         scale = binning.scale
         dtype = scale.projection.dtype if scale.projection else scan.dtype
         plain = scale.bins and has_levels(dtype) and not (scale.fences or settings.thresholds)
-        if plain and scan.backend is scan.holder:
+        if plain and scan.backend is scan.home:
             if scale.projection:  # once, for counting and for labelling
                 scan, meaning = scan.of_levels(scale.projection), scan.meaning
                 scan.meaning = meaning
@@ -62,12 +62,12 @@ def segment_stack(stack: Array, settings: Settings) -> Array:
         held = hold(stack[index], own, f"image {index} of the stack")
         return array_scan(held, own, threads=1 if len(stack) >= cores() else None)
 
-    first, holder = scan_of(0), backends.holding(stack)
+    first, home = scan_of(0), backends.holding(stack)
     (height, width), method = first.window.shape, methods.for_bands(settings, first.bands)
-    with holder.session(stack):
-        labels = holder.xp.empty((len(stack), height, width), np.uint8)
+    with home.session(stack):
+        labels = home.xp.empty((len(stack), height, width), np.uint8)
     levels = 256**first.dtype.itemsize
-    at_once = min(first.cell_pixels // max(first.window.size, levels), _LEVELS_AT_ONCE // levels)
+    at_once = min(first.block_pixels // max(first.window.size, levels), _LEVELS_AT_ONCE // levels)
     together = method.name == "gray" and has_levels(first.dtype) and settings.k != "auto"
     together = together and at_once > 1 and not settings.given("channel_axis", "thresholds")
 
@@ -82,7 +82,7 @@ def segment_stack(stack: Array, settings: Settings) -> Array:
                 else:
                     labels[start] = segment_scan(scan_of(start), settings)
 
-    threads = cores() if holder.name == "cpu" and len(stack) >= cores() else 1
+    threads = cores() if home.name == "cpu" and len(stack) >= cores() else 1
     in_parallel(run, range(0, len(stack), at_once if together else 1), threads)
     return labels
 
@@ -98,7 +98,7 @@ def _segment_group(
     levels = scan.block(scan.window, binning.scale.projection)
     names = [f"image {start + index} of the stack" for index in range(len(out))]
     rows = out.reshape(scan.window.shape)
-    labels = rows if scan.backend is scan.holder else scan.backend.xp.empty(rows.shape, np.uint8)
+    labels = rows if scan.backend is scan.home else scan.backend.xp.empty(rows.shape, np.uint8)
     _segment_levels(scan, levels, binning, names, settings, labels)
     if labels is not rows:
         scan.store(labels, rows)

@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from gpuhist.backends.cpu.count import color_counter, count_bins, count_levels, survey
+from gpuhist.backends.cpu.count import color_counter, count_bins, count_buckets, count_levels
 from gpuhist.backends.cpu.kmeans import assign, embed, lloyd
 from gpuhist.backends.cpu.label import label
 from gpuhist.backends.cpu.project import moments, project, square_range
@@ -15,6 +15,7 @@ __all__ = [
     "assign",
     "color_counter",
     "count_bins",
+    "count_buckets",
     "count_levels",
     "embed",
     "label",
@@ -23,12 +24,11 @@ __all__ = [
     "project",
     "smooth",
     "square_range",
-    "survey",
 ]
 
 name = "cpu"
 xp = np
-CELL_BYTES = 1 << 21
+BLOCK_BYTES = 1 << 21
 
 
 def session(resident: HostArray | None = None) -> AbstractContextManager[None]:

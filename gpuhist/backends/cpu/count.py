@@ -97,13 +97,13 @@ def _count_bins(
             counts[places[i]] += 1 if valid is None else valid[np.uintp(start + i)]
 
 
-def survey(block: Block, band: int, keys: tuple[int, int, int], table: Array) -> None:
+def count_buckets(block: Block, band: int, keys: tuple[int, int, int], table: Array) -> None:
     first, last, shift = map(np.uint64, keys)
-    _survey(*flat_block(block), band, block.pixels.shape[2], first, last, shift, table)
+    _count_buckets(*flat_block(block), band, block.pixels.shape[2], first, last, shift, table)
 
 
 @kernel
-def _survey(
+def _count_buckets(
     pixels: Array,
     valid: Array | None,
     band: int,

@@ -103,40 +103,40 @@ def _smooth_3x3(labels: Array, majority: bool | None, top: int, out: Array) -> N
 
 
 @inlined
-def _slide(labels: Array, y: int, change: int, columns: Array, reach: int) -> None:
+def _slide(labels: Array, y: int, change: int, columns: Array, radius: int) -> None:
     if 0 <= y < len(labels):
         row = labels[y]
         for x in range(row.size):
-            columns[row[x], np.uintp(x + reach)] += change
+            columns[row[x], np.uintp(x + radius)] += change
 
 
 @inlined
-def _window_sums(column: Array, reach: int, sums: Array) -> None:
+def _window_sums(column: Array, radius: int, sums: Array) -> None:
     for x in range(sums.size):
         sums[x] = 0
-    for offset in range(2 * reach + 1):
+    for offset in range(2 * radius + 1):
         shifted = column[offset:]
         for x in range(sums.size):
             sums[x] += shifted[x]
 
 
 @kernel
-def _smooth_any(labels: Array, k: int, reach: int, majority: bool, top: int, out: Array) -> None:
+def _smooth_any(labels: Array, k: int, radius: int, majority: bool, top: int, out: Array) -> None:
     """Keep each class's count in each column of the window's rows, and sum them across."""
     width = labels.shape[1]
-    columns = np.zeros((k + 1, width + 2 * reach), np.uint16)
+    columns = np.zeros((k + 1, width + 2 * radius), np.uint16)
     votes = np.zeros((k + 1, width), np.uint16)
     bar, seen = np.zeros(width, np.uint16), np.zeros(width, np.uint16)
-    for y in range(top - reach, top + reach):
-        _slide(labels, y, 1, columns, reach)
+    for y in range(top - radius, top + radius):
+        _slide(labels, y, 1, columns, radius)
     for y in range(len(out)):
-        _slide(labels, top + y + reach, 1, columns, reach)
+        _slide(labels, top + y + radius, 1, columns, radius)
         own, winner = labels[top + y], out[y]
         for x in range(width):
             bar[x], seen[x], winner[x] = 0, 0, 1
         for label in range(1, k + 1):
             count = votes[label]
-            _window_sums(columns[label], reach, count)
+            _window_sums(columns[label], radius, count)
             for x in range(width):
                 if majority:
                     leads = (count[x] > bar[x]) | ((count[x] == bar[x]) & (own[x] == label))
@@ -152,4 +152,4 @@ def _smooth_any(labels: Array, k: int, reach: int, majority: bool, top: int, out
                     winner[x] += seen[x] < np.uint16(bar[x] - seen[x])
         for x in range(width):
             winner[x] = winner[x] if own[x] else own[x]
-        _slide(labels, top + y - reach, -1, columns, reach)
+        _slide(labels, top + y - radius, -1, columns, radius)

@@ -2,7 +2,7 @@
 
 import cupy
 
-from gpuhist.backends.cuda.count import color_counter, count_bins, count_levels, survey
+from gpuhist.backends.cuda.count import color_counter, count_bins, count_buckets, count_levels
 from gpuhist.backends.cuda.device import session, synchronize
 from gpuhist.backends.cuda.kmeans import assign, lloyd
 from gpuhist.backends.cuda.label import label, smooth
@@ -13,6 +13,7 @@ __all__ = [
     "assign",
     "color_counter",
     "count_bins",
+    "count_buckets",
     "count_levels",
     "download",
     "label",
@@ -22,11 +23,10 @@ __all__ = [
     "session",
     "smooth",
     "square_range",
-    "survey",
     "synchronize",
     "upload",
 ]
 
 name = "cuda"
 xp = cupy
-CELL_BYTES = 1 << 24
+BLOCK_BYTES = 1 << 24

@@ -98,7 +98,7 @@ KERNEL count_colors(const Pixel* values, const u8* valid, i64 size, u32* table) 
 }
 #endif
 
-#if KERNEL_SURVEY
+#if KERNEL_COUNT_BUCKETS
 constexpr u32 SLOTS = 2048, FREE = 0xffffffffu;
 
 // An atomic of 64 bits in shared memory is a loop of attempts, and few values are a new extreme.
@@ -121,7 +121,7 @@ INLINE bool claim(u32* slot, u32 bucket) {
 
 // Images fill few buckets, so the first bucket to claim a slot in shared memory is kept there.
 // Each sign has half of the slots, or values around zero would contend for them.
-KERNEL survey(const Pixel* values, const u8* valid, i64 size, u64 first, u64 last, u64 shift, u64* table) {
+KERNEL count_buckets(const Pixel* values, const u8* valid, i64 size, u64 first, u64 last, u64 shift, u64* table) {
     __shared__ u32 owners[SLOTS], counts[SLOTS];
     __shared__ u64 inverted_least[SLOTS], greatest[SLOTS];
     for (u32 i = threadIdx.x; i < SLOTS; i += THREADS) {

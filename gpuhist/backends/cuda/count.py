@@ -9,7 +9,7 @@ from gpuhist.core.colors import COLORS
 from gpuhist.core.rules import Bins
 
 _SLICE_THREADS = 1024  # a slice fills a multiprocessor's shared memory, so its block is alone
-_SURVEY_THREADS = 512  # its 48 KiB of slots leave room for few blocks
+_BUCKET_THREADS = 512  # its 48 KiB of slots leave room for few blocks
 
 
 def _one_band(block: Block) -> Block:
@@ -41,15 +41,15 @@ def _count_slices(block: Block, images: int, bins: Bins, counts: Array, by_level
     )
 
 
-def survey(block: Block, band: int, keys: tuple[int, int, int], table: Array) -> None:
+def count_buckets(block: Block, band: int, keys: tuple[int, int, int], table: Array) -> None:
     size = block.pixels.size // block.pixels.shape[2]
     if block.pixels.shape[2] > 4:  # one kernel for all such bands, not one for each
         block, band = (
             Block(cupy.ascontiguousarray(block.pixels[..., band : band + 1]), block.valid),
             0,
         )
-    kernel = Kernel("count", "survey", block, _SURVEY_THREADS, BAND=band)
-    blocks = blocks_for(size, threads=_SURVEY_THREADS, least_runs=4)
+    kernel = Kernel("count", "count_buckets", block, _BUCKET_THREADS, BAND=band)
+    blocks = blocks_for(size, threads=_BUCKET_THREADS, least_runs=4)
     kernel(blocks, *block, size, *map(np.uint64, keys), table)
 
 

@@ -148,7 +148,7 @@ INLINE u32 smoothed(Three above, Three row, Three below) {
     return (bits + (bits >> 4)) & 0x0f0f0f0fu;
 }
 
-// A block labels a tile and its rim into shared memory, then smooths it from there. Of each
+// A block labels a tile and its halo into shared memory, then smooths it from there. Of each
 // image's `height` rows, `rows` from `top` on are written.
 KERNEL label_3x3(const Pixel* values, const u8* valid, const void* table, const u64* light, const i16* root,
                  i64 k, i64 height, i64 width, i64 top, i64 rows, u8* out) {

@@ -44,10 +44,10 @@ class Scan(ABC):
     def square_range(self, center: Sequence[float], fences: Fences | None) -> Extent:
         return self.total(partial(steps.square_range, center=center, fences=fences), "Measuring")
 
-    def survey(
+    def count_buckets(
         self, projection: Projection | None, probes: Sequence[Probe], fences: Fences | None
     ) -> Sequence[Buckets]:
-        step = partial(steps.survey, projection=projection, probes=probes, fences=fences)
+        step = partial(steps.count_buckets, projection=projection, probes=probes, fences=fences)
         buckets = self.total(step, "Measuring")
         self._require_pixels(len(buckets[0].counts))
         return buckets

@@ -140,14 +140,14 @@ class _ChunkWork:
 
 def _settled(result: Any) -> Any:
     """A result that any stream may read."""
-    holder = backends.holding(result)
-    with holder.session(result):
-        holder.synchronize()
+    home = backends.holding(result)
+    with home.session(result):
+        home.synchronize()
     return result
 
 
 def _smoothed(labels: Any, labeller: Labeller) -> Any:
-    """The rims are taken from the labels, which are smaller than pixels and made once.
+    """The halos are taken from the labels, which are smaller than pixels and made once.
 
     Not `map_overlap`: it would join chunks on its thread's GPU and stream, which may not be theirs.
     """
@@ -159,7 +159,7 @@ def _smoothed(labels: Any, labeller: Labeller) -> Any:
     ):
         pieces = []
         for (y, their_rows), (x, their_columns) in product(beside_y, beside_x):
-            key, chunk = (f"rim-{name}", i, j, y, x), TaskRef((labels.name, y, x))
+            key, chunk = (f"halo-{name}", i, j, y, x), TaskRef((labels.name, y, x))
             tasks[key] = Task(key, operator.getitem, chunk, (their_rows, their_columns))
             pieces.append(TaskRef(key))
         smooth = partial(_smooth, labeller, (rows, columns), len(beside_x))
@@ -169,13 +169,13 @@ def _smoothed(labels: Any, labeller: Labeller) -> Any:
 
 
 def _neighbours(
-    sizes: tuple[int, ...], reach: int
+    sizes: tuple[int, ...], radius: int
 ) -> Iterator[tuple[slice, list[tuple[int, slice]]]]:
-    """Along one axis, for each chunk: its place among the pixels within `reach` of it, and the
+    """Along one axis, for each chunk: its place among the pixels within `radius` of it, and the
     number and the part of each chunk that holds those."""
     edges = [0, *accumulate(sizes)]
     for start, stop in pairwise(edges):
-        low, high = max(0, start - reach), min(edges[-1], stop + reach)
+        low, high = max(0, start - radius), min(edges[-1], stop + radius)
         chunks = range(bisect_right(edges, low) - 1, bisect_left(edges, high))
         parts = [(n, slice(max(0, low - edges[n]), high - edges[n])) for n in chunks]
         yield slice(start - low, stop - low), parts

@@ -10,7 +10,7 @@ from gpuhist import backends
 from gpuhist.backends.tallies import Counts
 from gpuhist.core.settings import Settings
 from gpuhist.engine import plan
-from gpuhist.engine.cache import CellCache
+from gpuhist.engine.cache import BlockCache
 from gpuhist.engine.preview import Preview, sample_step
 from gpuhist.engine.reading import Reading, Sample
 from gpuhist.engine.runners.base import (
@@ -120,7 +120,7 @@ class StoredScan(Scan):
             share = spare * threads // local_threads() if threads else spare
             room = share - self.runner.workers * one_task
             # Keeping a sliver of a huge mosaic saves little, and spends the budget's margin.
-            self._cache = CellCache(room if 4 * room >= self.pixels else 0)
+            self._cache = BlockCache(room if 4 * room >= self.pixels else 0)
 
     @property
     def streamed(self) -> bool:  # type: ignore[override]
@@ -154,17 +154,17 @@ class StoredScan(Scan):
         image: int,
         workers: int,
         tile: int = 1,
-        rim: int = 0,
+        halo: int = 0,
         largest: int = plan.LARGEST_TASK,
     ) -> tuple[int, int]:
         raster = self.sources[image].raster
         if raster.sequential and isinstance(self.runner, LocalRunner):
             workers, largest = 1, sys.maxsize  # each further task would decode from the top
-        rows, columns = raster.cell
+        rows, columns = raster.block_shape
         cells = -(-raster.shape[0] // rows) * -(-raster.shape[1] // columns)
         if self._cache is not None and len(self._cache) == cells:
-            rim = 0  # it is decoded already
-        return plan.task_shape(raster, workers, tile, rim, largest)
+            halo = 0  # it is decoded already
+        return plan.task_shape(raster, workers, tile, halo, largest)
 
     def reading(self, keeps: bool) -> Reading:
         workers = self.runner.workers

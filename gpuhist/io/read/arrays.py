@@ -152,9 +152,9 @@ class Held(FileSource):
 
 
 def _on_host(array: Array) -> Any:
-    holder = holding(array)
-    with holder.session(array):
-        return holder.download(array.copy() if on_gpu(array) else array)
+    home = holding(array)
+    with home.session(array):
+        return home.download(array.copy() if on_gpu(array) else array)
 
 
 def beside(array: Any, other: Any) -> Any:

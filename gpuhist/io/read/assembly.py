@@ -47,7 +47,7 @@ def assembled(
     of_part: Callable[[int], Selection] | None = None,
 ) -> Iterator[Assemble]:
     """A function that fills a window from some of the parts, given by number and place."""
-    with closing(_PartCells(parts, of_part or (lambda _: selection))) as cells:
+    with closing(_PartBlocks(parts, of_part or (lambda _: selection))) as cells:
 
         def assemble(window: Window, places: Iterable[tuple[int, Window]]) -> Block:
             pieces = (
@@ -60,7 +60,7 @@ def assembled(
         yield assemble
 
 
-class _PartCells:
+class _PartBlocks:
     """Keeps cells for the next windows, and only a few files open."""
 
     def __init__(self, parts: Sequence[Source], selection: Callable[[int], Selection]) -> None:
@@ -74,10 +74,10 @@ class _PartCells:
             return
         if inside.size <= SMALL_WINDOW and not self._kept:  # a look, and no part of a pass
             chunks = inside.snapped(*raster.chunk) & raster.window
-            if chunks.size * 4 <= raster.cell[0] * raster.cell[1]:
+            if chunks.size * 4 <= raster.block_shape[0] * raster.block_shape[1]:
                 yield chunks, self._reader(index)(chunks)
                 return
-        for whole in inside.cells(*raster.cell):
+        for whole in inside.cells(*raster.block_shape):
             cell = whole & raster.window
             block = self._kept.pop((index, cell), None) or self._reader(index)(cell)
             if cell.bottom > wanted.bottom or cell.right > wanted.right:

@@ -151,7 +151,7 @@ class Mask:
     def _read(self, window: Window) -> HostArray:
         valid = np.empty(window.shape, bool)
         with self.open() as read:
-            for cell in window.split(*self.raster.cell):
+            for cell in window.split(*self.raster.block_shape):
                 valid[cell.within(window)] = read(cell)
         return valid
 

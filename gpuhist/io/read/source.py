@@ -22,7 +22,7 @@ from gpuhist.io.meaning.validity import Selection, to_block
 MAX_SIDE = 10_000_000
 MAX_PIXELS = 10**13
 MAX_CHUNK_BYTES = 1 << 31
-CELL_BYTES = 6 << 20
+BLOCK_BYTES = 6 << 20
 
 Reader = Callable[[Window], Block]
 Raw = tuple[HostArray, HostArray | None]  # all bands as stored, and any mask
@@ -81,10 +81,10 @@ class Raster:
         return len(self.bands) * self.dtype.itemsize
 
     @property
-    def cell(self) -> tuple[int, int]:
-        """The shape of one read: whole chunks, and about CELL_BYTES of them."""
+    def block_shape(self) -> tuple[int, int]:
+        """The shape of one read: whole chunks, and about BLOCK_BYTES of them."""
         rows, columns = map(min, self.chunk, self.shape)
-        pixels = CELL_BYTES // max(3, self.pixel_bytes)
+        pixels = BLOCK_BYTES // max(3, self.pixel_bytes)
         across = max(1, pixels // (max(rows, 512) * columns))
         columns = min(across * columns, self.shape[1])
         return rows * max(1, pixels // (rows * columns)), columns
