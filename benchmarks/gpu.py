@@ -155,7 +155,7 @@ def _loops(kit, rgb):
     return [
         *((f"median {side}", labels, 2, partial(smooth, side, False)) for side in (3, 5, 21)),
         ("majority 5", labels, 2, partial(smooth, 5, True)),
-        ("count_buckets float32", rgb[..., :1].astype(np.float32) / 7, 4, survey),
+        ("count_buckets float32", rgb[..., :1].astype(np.float32) / 7, 4, count_buckets),
         ("square_range uint16", wide, 6, square_range),
         ("luma uint16", wide, 8, project(luma)),
         ("distance uint16", wide, 7, project(distance)),

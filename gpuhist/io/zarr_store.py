@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import zarr
 
-from gpuhist.core.locations import filesystem, is_remote, shown
+from gpuhist.core.locations import filesystem, is_remote, shown, split
 from gpuhist.errors import InputError, Notice, SeveralArraysError
 from gpuhist.io.zarr_georeference import declared_transform
 
@@ -46,8 +46,8 @@ class _Group(NamedTuple):
 
 def _split(location: str) -> tuple[str, str]:
     """The path, and a URL's query."""
-    base, mark, query = location.partition("?") if is_remote(location) else (location, "", "")
-    return base.rstrip("/"), mark + query
+    query = split(location).query if is_remote(location) else ""
+    return location.removesuffix(query).rstrip("/"), query
 
 
 def _joined(location: str, path: str) -> str:

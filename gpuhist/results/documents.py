@@ -8,6 +8,7 @@ from typing import Any
 from gpuhist.errors import GpuhistError, InputError
 
 FORMAT_VERSION = 2
+LARGEST = 256 << 20  # bytes; a longer file is something else, and is not read whole
 
 
 def dump(kind: str, content: Mapping[str, Any], indent: int | None = None) -> str:

@@ -156,7 +156,7 @@ class Histogram:
 
     @classmethod
     def load(cls, path: PathLike) -> "Histogram":
-        name, content = shown(absolute(path)), load_bytes(path)
+        name, content = shown(absolute(path)), load_bytes(path, documents.LARGEST)
         with documents.understanding("histogram", name):
             if not content.startswith(b"PK"):
                 raise ValueError("it is not a NumPy archive")

@@ -189,7 +189,7 @@ class Model:
         location = absolute(path)
         if suffix(location) in metadata.MAP_SUFFIXES:
             return cls.from_json(metadata.read(location).get(metadata.MODEL, "0"), shown(location))
-        return cls.from_json(load_bytes(location), shown(location))
+        return cls.from_json(load_bytes(location, documents.LARGEST), shown(location))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Model) and self.to_json() == other.to_json()

@@ -10,7 +10,7 @@ import numpy as np
 from rasterio.enums import MaskFlags
 
 from gpuhist.core.blocks import HostArray, Window
-from gpuhist.core.locations import is_remote, shown
+from gpuhist.core.locations import is_remote, is_virtual, shown
 from gpuhist.core.settings import Settings
 from gpuhist.errors import InputError, OptionError, SeveralArraysError
 from gpuhist.io import metadata
@@ -59,7 +59,11 @@ class GdalSource(FileSource):
                 "files": (location,) if is_remote(location) else (location, *file.files[1:]),
             }
             Raster(**described)  # refuse an absurd header before anything walks its tiles
-            self._tiles = tiff.inspect(location, file) if file.driver == "GTiff" else None
+            self._tiles = (
+                tiff.inspect(location, file)
+                if file.driver == "GTiff" and not is_virtual(location)
+                else None
+            )
             top_down = file.driver in _TOP_DOWN or (self._tiles and self._tiles.one_long_strip)
             if self._tiles and self._tiles.decodable:
                 described["chunk"] = self._tiles.chunk
