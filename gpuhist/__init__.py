@@ -8,12 +8,13 @@ from gpuhist.errors import GpuhistError, InputError, Notice, OptionError, Output
 
 if TYPE_CHECKING:
     from gpuhist.api.arrays import distance_map, fit, histogram, segment, segment_stack
-    from gpuhist.api.batches import BatchResult, batch
+    from gpuhist.api.batches import batch
     from gpuhist.api.files import distance_file, segment_file
     from gpuhist.api.otsu import threshold_multiotsu
     from gpuhist.api.sample import sample_image
-    from gpuhist.maps.evaluation import evaluate
+    from gpuhist.api.scores import evaluate
     from gpuhist.maps.metrics import Scores
+    from gpuhist.results.batch import BatchResult
     from gpuhist.results.histogram import Histogram
     from gpuhist.results.model import Model
     from gpuhist.results.result import Result
@@ -44,7 +45,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that `gpuhist --help` does not wait for NumPy and Numba.
-_MODULES = ("api.arrays", "api.files", "api.otsu", "api.batches", "maps.evaluation", "api.sample")
+_MODULES = ("api.arrays", "api.files", "api.otsu", "api.batches", "api.scores", "api.sample")
 
 
 def __getattr__(name: str) -> Any:

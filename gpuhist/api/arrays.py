@@ -2,7 +2,6 @@
 
 from typing import Any, Unpack
 
-from gpuhist.api import files
 from gpuhist.core.locations import PathLike
 from gpuhist.core.settings import Classes, CountOptions, FitOptions, ReadOptions, check
 from gpuhist.engine.runners.base import Progress
@@ -13,7 +12,7 @@ from gpuhist.errors import OptionError
 from gpuhist.io.read.arrays import bare
 from gpuhist.io.read.kinds import saved_histogram
 from gpuhist.io.storage.listing import names_files
-from gpuhist.pipeline import fitting, segmenting
+from gpuhist.pipeline import fitting, job, segmenting
 from gpuhist.results.histogram import Histogram
 from gpuhist.results.model import Model
 
@@ -49,7 +48,7 @@ def histogram(
         return counts
 
     if names_files(source):
-        with files.counting(source, settings, binning, progress) as scan:
+        with job.counting(source, settings, binning, progress) as scan:
             return count(scan)
     return count(array_scan(hold(source, settings), settings, binning))
 
@@ -74,8 +73,8 @@ def fit(
     if isinstance(source, Histogram):
         return fitting.fit_histogram(source, settings)
     if names_files(source):
-        with files.counting(source, settings, None, progress) as stored:
-            return files.fit_stored(stored, settings)
+        with job.counting(source, settings, None, progress) as stored:
+            return job.fit_stored(stored, settings)
     scan = array_scan(hold(source, settings), settings)
     if not isinstance(scan, ArrayScan):
         return fitting.fit_scan(scan, settings)
@@ -100,7 +99,7 @@ def segment(
     [[1, 1, 2, 2, 3, 3]]
     """
     settings = check(options, FitOptions, k=k, smooth=smooth)
-    if given := files.given_model(model, settings):
+    if given := job.given_model(model, settings):
         return given.label(image, settings)
     held = hold(image, settings)
     return held.wrap(segmenting.segment_scan(array_scan(held, settings), settings), 0)

@@ -1,66 +1,18 @@
 """A map for each of many images."""
 
-import json
-import os
-import warnings
-from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
-from gpuhist import backends, methods
-from gpuhist.api import files
-from gpuhist.core.locations import PathLike, absolute, each, is_remote, shown, suffix
-from gpuhist.core.settings import Classes, FitOptions, Settings, check
-from gpuhist.engine.runners.base import Progress, client_for
-from gpuhist.engine.scans.inputs import stored_scan
-from gpuhist.engine.scans.stored import UnreadableImagesError
-from gpuhist.errors import InputError, Notice, OptionError, OutputExistsError, StorageError
+from gpuhist import methods
+from gpuhist.core.locations import PathLike, absolute
+from gpuhist.core.settings import Classes, FitOptions, check
+from gpuhist.engine.runners.base import Progress
+from gpuhist.errors import OptionError
 from gpuhist.io import metadata
-from gpuhist.io.read.opening import open_image
-from gpuhist.io.storage.listing import Inputs, expand, is_zarr, locations
-from gpuhist.io.storage.staging import exists, load_bytes, save_bytes, writing
-from gpuhist.pipeline.batch_jobs import BatchRow, failed_row, run_jobs, stored_tags
-from gpuhist.pipeline.identity import Snapshot
-from gpuhist.pipeline.versions import with_members
-from gpuhist.results.classes import spreadsheet
+from gpuhist.io.storage.listing import Inputs
+from gpuhist.pipeline.batch import run_batch
+from gpuhist.pipeline.job import given_model
+from gpuhist.results.batch import BatchResult
 from gpuhist.results.model import Model
-
-SUMMARY = "summary.csv"
-_COLUMNS = ("input", "output", "status", "error", "method", "k", "thresholds")
-
-
-@dataclass(frozen=True)
-class BatchResult:
-    """A row for each image, in order, and the model if all share one."""
-
-    rows: list[BatchRow]
-    model: Model | None
-    summary: str
-
-    @property
-    def failed(self) -> list[BatchRow]:
-        return [row for row in self.rows if row.status == "failed"]
-
-    def to_dict(self) -> dict[str, Any]:
-        """What the images have in common, or None where they differ; their total counts; each."""
-        made = [row for row in self.rows if row.counts]
-
-        def common(name: str) -> Any:
-            values = [getattr(row, name) for row in made]
-            return values[0] if values and values.count(values[0]) == len(values) else None
-
-        shared = {name: common(name) for name in ("method", "k", "centers", "thresholds")}
-        counts = [sum(c) for c in zip(*(row.counts or () for row in made), strict=False)]
-        return {
-            **shared,
-            "device": "+".join(sorted({row.device for row in made if row.device})) or None,
-            "counts": counts if shared["k"] else None,
-            "summary": self.summary,
-            "images": [asdict(row) for row in self.rows],
-        }
 
 
 def batch(
@@ -89,176 +41,13 @@ def batch(
         raise OptionError("give either `model` or `shared_model`")
     if settings.method != "auto":
         methods.check_options(methods.named(settings.method), settings)
-    if target in locations(sources) or is_zarr(target):
-        raise OptionError(f"{shown(target)} is an input or a Zarr store; choose another folder")
-    common = files.given_model(model, settings)
-    images = _images(sources, target)
-    outputs = [f"{target}/{name}" for name in _output_names(sources, images, format)]
-    summary = f"{target}/{SUMMARY}"
-    if exists(summary) and not overwrite and ",".join(_COLUMNS).encode() not in load_bytes(summary):
-        raise OutputExistsError(f"{shown(summary)} is not a batch's; use --overwrite to replace it")
-
-    with client_for(settings.scheduler) as client:
-        if client is None:
-            backends.choose(settings.device)
-        failures: dict[str, str] = {}
-        if shared_model:
-            common = _fit_on_all(images, settings, client, progress, failures)
-        failures |= _clashes(images, outputs)
-        if common and not overwrite and (others := _of_other_models(outputs, common)):
-            refusal = (
-                f"{shown(others[0])} exists, from another model, so class numbers would differ "
-                "between maps; use --overwrite to replace them all, or choose another folder"
-            )
-            failures = dict.fromkeys(images, refusal) | failures
-        with writing(target):
-            if not is_remote(target):
-                Path(target).mkdir(parents=True, exist_ok=True)
-        portable, lean = (
-            replace(settings, scheduler=None),
-            common and replace(common, histogram=None),
-        )
-        jobs = [
-            files.Job([image], output, portable, lean, overwrite)
-            for image, output in zip(images, outputs, strict=True)
-        ]
-        made = iter(
-            run_jobs([job for job in jobs if job.images[0] not in failures], client, progress)
-        )
-    rows = [
-        failed_row(job, failures[job.images[0]]) if job.images[0] in failures else next(made)
-        for job in jobs
-    ]
-    save_bytes(summary, _as_csv(rows))
-    if common and any(row.status == "done" for row in rows):
-        _notice_other_models(target, rows, common)
-    return BatchResult(rows, common, shown(summary))
-
-
-def _images(sources: Inputs, target: str) -> list[str]:
-    """The images named, and those in the folders named that are not gpuhist's own maps."""
-    named, found = set(locations(sources)), expand(sources)
-
-    def is_image(location: str) -> bool:
-        if location in named:
-            return True
-        if location.startswith(f"{target}/") and metadata.is_stump(location):
-            return False
-        return not metadata.is_map(location)
-
-    images = [image for image, kept in zip(found, each(is_image, found), strict=True) if kept]
-    if not images:
-        raise InputError(
-            f"{shown(found[0])} and all else found are maps that gpuhist wrote; "
-            "to take a map as an image, name it outright"
-        )
-    return images
-
-
-def _of_other_models(maps: Sequence[str], model: Model) -> list[str]:
-    def classes(text: str) -> object:
-        return {**json.loads(text), "colors": None}  # each map adds them, if the model has none
-
-    own = classes(model.to_json())
-    stored = (tags.get(metadata.MODEL) for tags in each(stored_tags, maps))
-    return [path for path, text in zip(maps, stored, strict=True) if text and classes(text) != own]
-
-
-def _notice_other_models(target: str, rows: Sequence[BatchRow], model: Model) -> None:
-    """Such as the old map of an image that has failed, or is gone."""
-    current = {row.output for row in rows if row.status != "failed"}
-    with suppress(InputError, StorageError):
-        rest = [path for path in expand(target) if path not in current and metadata.is_map(path)]
-        if others := _of_other_models(rest, model):
-            warnings.warn(
-                f"{shown(target)} also holds {len(others)} of another model's maps, such as "
-                f"{shown(others[0])}, whose class numbers mean something else",
-                Notice,
-                stacklevel=3,
-            )
-
-
-def _output_names(sources: Inputs, images: Sequence[str], format: str) -> list[str]:
-    """Paths below the inputs' common folder. Images that would share a name keep their suffix."""
-
-    def plain(location: str) -> str:
-        return "/" + shown(location).partition("://")[2] if is_remote(location) else location
-
-    listed = set(images)
-    roots = [str(Path(plain(n)).parent) if n in listed else plain(n) for n in locations(sources)]
-    root = os.path.commonpath(roots)
-    paths = [Path(plain(image)).relative_to(root) for image in images]
-    stems = Counter(str(path.with_suffix("")).casefold() for path in paths)
-    short = (
-        p.with_suffix("") if stems[str(p.with_suffix("")).casefold()] == 1 else p for p in paths
+    return run_batch(
+        sources,
+        target,
+        settings,
+        given_model(model, settings),
+        shared_model=shared_model,
+        format=format,
+        overwrite=overwrite,
+        progress=progress,
     )
-    names, seen = [], Counter[str]()
-    for name in (path.as_posix() for path in short):
-        while seen[name.casefold()]:  # some file systems ignore case
-            seen[name.casefold()] += 1
-            name += f"~{seen[name.casefold()]}"
-        seen[name.casefold()] = 1
-        names.append(f"{name}.{format}")
-    return names
-
-
-def _clashes(images: Sequence[str], outputs: Sequence[str]) -> dict[str, str]:
-    def real(location: str) -> str:
-        return location if is_remote(location) else os.path.realpath(location)
-
-    members = with_members([image for image in images if suffix(image) == ".vrt"])
-    inputs = set(map(real, [*images, *members]))
-    pairs = zip(images, outputs, strict=True)
-    return {
-        i: f"{shown(o)} is an input; choose another folder" for i, o in pairs if real(o) in inputs
-    }
-
-
-def _fit_on_all(
-    images: Sequence[str],
-    settings: Settings,
-    client: Any,
-    progress: Progress | None,
-    failures: dict[str, str],
-) -> Model | None:
-    """Fit on the images that can be read, and add the others to `failures`."""
-    sources = {}
-    for image in images:
-        try:
-            sources[image] = open_image(image, settings)
-        except (InputError, StorageError) as error:
-            failures[image] = str(error)
-    while sources:
-        try:
-            scan = stored_scan(list(sources.values()), settings, None, client, progress)
-            scan.keeps = False
-            snapshot = Snapshot((), *(source.raster for source in sources.values()))
-            with snapshot.unchanged():
-                return files.fit_stored(scan, settings)
-        except UnreadableImagesError as error:
-            names = list(sources)
-            for index, message in error.failures.items():
-                failures[names[index]] = message
-                del sources[names[index]]
-    return None
-
-
-def _as_csv(rows: Sequence[BatchRow]) -> bytes:
-    classes = max(row.k or 0 for row in rows)
-    table: list[list[object]] = [[*_COLUMNS, *(f"class_{label + 1}" for label in range(classes))]]
-    for row in rows:
-        thresholds = row.thresholds and json.dumps(row.thresholds)
-        counts = [*(row.counts or ()), *[None] * (classes - (row.k or 0))]
-        table.append(
-            [
-                row.input,
-                row.output,
-                row.status,
-                row.error,
-                row.method,
-                row.k,
-                thresholds or None,
-                *counts,
-            ]
-        )
-    return spreadsheet(table)

@@ -152,11 +152,11 @@ def fit(
     **options: Any,
 ) -> None:
     """Fit a model, for segment --model and batch --model."""
-    from gpuhist.api.files import counting, fit_stored
     from gpuhist.core.locations import shown, suffix
     from gpuhist.core.settings import FitOptions, check
     from gpuhist.io.metadata import MAP_SUFFIXES
     from gpuhist.io.read.kinds import saved_histogram
+    from gpuhist.pipeline.job import counting, fit_stored
     from gpuhist.results.classes import class_rows
     from gpuhist.results.result import summary
 

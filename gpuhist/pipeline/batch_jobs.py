@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from gpuhist import methods
-from gpuhist.api import files
 from gpuhist.core.blocks import Window
 from gpuhist.core.locations import is_remote, shown
 from gpuhist.engine.plan import memory_budget
@@ -28,6 +27,8 @@ from gpuhist.errors import GpuhistError, InputError, OutputExistsError
 from gpuhist.io import metadata
 from gpuhist.io.storage.staging import exists, writing
 from gpuhist.methods.base import Method
+from gpuhist.pipeline.job import Job
+from gpuhist.results.batch import BatchRow
 from gpuhist.results.model import Model
 
 _ONE_IMAGE_BYTES = 200 * 10**6
@@ -36,24 +37,8 @@ _PROCESSES_FROM = 300  # fewer images do not repay their start
 
 
 @dataclass(frozen=True)
-class BatchRow:
-    """What became of one image. `counts` are the pixels of classes 1 to k."""
-
-    input: str
-    output: str
-    status: Literal["done", "skipped", "failed"]
-    error: str | None = None
-    method: str | None = None
-    k: int | None = None
-    device: str | None = None
-    centers: list[Any] | None = None
-    thresholds: list[float] | None = None
-    counts: list[int] | None = None
-
-
-@dataclass(frozen=True)
 class _EachImage:
-    jobs: Sequence[files.Job]
+    jobs: Sequence[Job]
     added: Sequence[Method]
 
     def __call__(self, part: Part, channel: Channel) -> None:
@@ -67,7 +52,7 @@ class _EachImage:
         channel.advance(1)
 
 
-def run_jobs(jobs: Sequence[files.Job], client: Any, progress: Progress | None) -> list[BatchRow]:
+def run_jobs(jobs: Sequence[Job], client: Any, progress: Progress | None) -> list[BatchRow]:
     """Many images run side by side; a few run in turn, each on all workers."""
     if not jobs:
         return []
@@ -95,7 +80,7 @@ def run_jobs(jobs: Sequence[files.Job], client: Any, progress: Progress | None) 
     return [rows[index] for index in range(len(jobs))]
 
 
-def _added_methods(job: files.Job) -> list[Method]:
+def _added_methods(job: Job) -> list[Method]:
     """The job's method, if the program added it to those that gpuhist comes with."""
     name = job.model.method if job.model else job.settings.method
     method = methods.METHODS.get(name)
@@ -103,7 +88,7 @@ def _added_methods(job: files.Job) -> list[Method]:
     return [] if method is None or method in built_in else [method]
 
 
-def _in_processes(jobs: Sequence[files.Job], count: int, advance: Advance) -> list[BatchRow]:
+def _in_processes(jobs: Sequence[Job], count: int, advance: Advance) -> list[BatchRow]:
     work, rows = partial(_process, client=None, progress=None, threads=1), []
     with closing(in_processes(work, jobs, count)) as made:
         for row in made:
@@ -112,7 +97,7 @@ def _in_processes(jobs: Sequence[files.Job], count: int, advance: Advance) -> li
     return rows
 
 
-def _useful_processes(jobs: Sequence[files.Job]) -> int:
+def _useful_processes(jobs: Sequence[Job]) -> int:
     settings, paths = jobs[0].settings, [Path(job.images[0]) for job in jobs]
     if len(jobs) < _PROCESSES_FROM or settings.device == "cuda" or is_remote(jobs[0].target):
         return 0
@@ -130,7 +115,7 @@ def stored_tags(target: str) -> dict[str, str]:
 
 
 def _process(
-    job: files.Job, client: Any, progress: Progress | None, threads: int | None = None
+    job: Job, client: Any, progress: Progress | None, threads: int | None = None
 ) -> BatchRow:
     try:
         stored = stored_tags(job.target)
@@ -155,7 +140,7 @@ def _process(
 
 
 def _made(
-    job: files.Job,
+    job: Job,
     status: Literal["done", "skipped"],
     model: Model,
     counts: list[int],
@@ -166,5 +151,5 @@ def _made(
     return BatchRow(shown(job.images[0]), shown(job.target), status, None, *found)
 
 
-def failed_row(job: files.Job, message: str) -> BatchRow:
+def failed_row(job: Job, message: str) -> BatchRow:
     return BatchRow(shown(job.images[0]), shown(job.target), "failed", message)
