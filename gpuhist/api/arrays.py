@@ -5,14 +5,8 @@ from typing import Any, Unpack
 from gpuhist.core.locations import PathLike
 from gpuhist.core.settings import Classes, CountOptions, FitOptions, ReadOptions, check
 from gpuhist.engine.runners.base import Progress
-from gpuhist.engine.scans.arrays import ArrayScan
-from gpuhist.engine.scans.base import Scan
-from gpuhist.engine.scans.inputs import array_scan, hold, reading_like
-from gpuhist.errors import OptionError
 from gpuhist.io.read.arrays import bare
-from gpuhist.io.read.kinds import saved_histogram
-from gpuhist.io.storage.listing import names_files
-from gpuhist.pipeline import fitting, job, segmenting
+from gpuhist.pipeline import calls, segmenting
 from gpuhist.results.histogram import Histogram
 from gpuhist.results.model import Model
 
@@ -29,28 +23,7 @@ def histogram(
     >>> histogram(np.uint8([[0, 2, 2]])).counts[:3].tolist()
     [1, 0, 2]
     """
-    settings, binning = check(options, CountOptions), like.binning if like else None
-    if binning and (
-        settings.given("bins", "clip") or settings.method not in ("auto", binning.method)
-    ):
-        raise OptionError("`like` sets the method and the bins; leave out `method`, `bins`, `clip`")
-
-    settings = reading_like(settings, binning)
-
-    def count(scan: Scan) -> Histogram:
-        if binning is None:
-            found, counted = fitting.calibrate(scan, settings)
-        else:
-            binning.check_input("histogram", scan.name, scan.bands, scan.dtype)
-            found, counted = binning, scan
-        counts = fitting.count(counted, found)
-        fitting.tell(scan, counts.strays)
-        return counts
-
-    if names_files(source):
-        with job.counting(source, settings, binning, progress) as scan:
-            return count(scan)
-    return count(array_scan(hold(source, settings), settings, binning))
+    return calls.histogram(source, check(options, CountOptions), like, progress)
 
 
 def fit(
@@ -68,18 +41,7 @@ def fit(
     [16.0]
     """
     settings = check(options, FitOptions, k=k)
-    if saved := saved_histogram(source):
-        source = Histogram.load(saved)
-    if isinstance(source, Histogram):
-        return fitting.fit_histogram(source, settings)
-    if names_files(source):
-        with job.counting(source, settings, None, progress) as stored:
-            return job.fit_stored(stored, settings)
-    scan = array_scan(hold(source, settings), settings)
-    if not isinstance(scan, ArrayScan):
-        return fitting.fit_scan(scan, settings)
-    with scan.session():
-        return fitting.fit_scan(scan, settings, scan.backend)
+    return calls.fit(source, settings, progress).model
 
 
 def segment(
@@ -99,10 +61,7 @@ def segment(
     [[1, 1, 2, 2, 3, 3]]
     """
     settings = check(options, FitOptions, k=k, smooth=smooth)
-    if given := job.given_model(model, settings):
-        return given.label(image, settings)
-    held = hold(image, settings)
-    return held.wrap(segmenting.segment_scan(array_scan(held, settings), settings), 0)
+    return calls.segment(image, settings, model)
 
 
 def segment_stack(
@@ -131,10 +90,4 @@ def distance_map(image: Any, *, clip: bool = True, **options: Unpack[ReadOptions
     [[191, 0, 255]]
     """
     settings = check(options, ReadOptions, method="distance", clip=clip)
-    held = hold(image, settings)
-    scan = array_scan(held, settings)
-    projection = fitting.calibrate(scan, settings)[0].scale.projection
-    assert projection
-    levels = scan.level_map(projection)
-    fitting.tell(scan)
-    return held.wrap(levels, None)
+    return calls.distance_map(image, settings)
