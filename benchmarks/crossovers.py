@@ -50,7 +50,7 @@ def _label_levels(bench, cuts, device="cpu", smooth=None):
 
 def _label_colors(bench, pixels):
     """With a new model each time, since a table is kept once it is made."""
-    image, random = _image(bench, pixels), np.random.default_rng(0)
+    image, random = _image(bench, pixels), np.random.default_rng(pixels)
 
     def label():
         colors = random.integers(256, size=(8, 8, 3), dtype=np.uint8)

@@ -1,7 +1,7 @@
 """Class maps of large orthophoto mosaics, by k-means over their histogram."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gpuhist._version import __version__
 from gpuhist.errors import GpuhistError, InputError, Notice, OptionError, OutputError
@@ -45,14 +45,26 @@ __all__ = [
 ]
 
 # Imported on first use, so that `gpuhist --help` does not wait for NumPy and Numba.
-_MODULES = ("api.arrays", "api.files", "api.otsu", "api.batches", "api.scores", "api.sample")
+_HOMES = {
+    "api.arrays": ["distance_map", "fit", "histogram", "segment", "segment_stack"],
+    "api.batches": ["batch"],
+    "api.files": ["distance_file", "segment_file"],
+    "api.otsu": ["threshold_multiotsu"],
+    "api.sample": ["sample_image"],
+    "api.scores": ["evaluate"],
+    "maps.metrics": ["Scores"],
+    "results.batch": ["BatchResult"],
+    "results.histogram": ["Histogram"],
+    "results.model": ["Model"],
+    "results.result": ["Result"],
+}
 
 
-def __getattr__(name: str) -> Any:
-    if name in __all__:
-        for module in (importlib.import_module(f"gpuhist.{module}") for module in _MODULES):
-            if hasattr(module, name):
-                return globals().setdefault(name, getattr(module, name))
+def __getattr__(name: str) -> object:
+    for module, names in _HOMES.items():
+        if name in names:
+            found = getattr(importlib.import_module(f"gpuhist.{module}"), name)
+            return globals().setdefault(name, found)
     raise AttributeError(f"module 'gpuhist' has no attribute {name!r}")
 
 

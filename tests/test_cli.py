@@ -87,7 +87,7 @@ def test_cuda_without_a_gpu_is_an_error_that_doctor_explains(cli):
 
 
 def test_doctor_tries_a_kernel():
-    from gpuhist.cli.doctor import findings
+    from gpuhist.cli.installation import findings
 
     assert findings()["cuda"].startswith("in use")
 

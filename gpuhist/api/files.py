@@ -1,9 +1,15 @@
 """The calls that go from files to files."""
 
+from __future__ import annotations
+
+from dataclasses import replace
 from typing import Any, Unpack
 
-from gpuhist.core.locations import PathLike, absolute
+from gpuhist.core.images import Image, ImageOrFiles
+from gpuhist.core.locations import PathLike
+from gpuhist.core.options import checked, documented
 from gpuhist.core.settings import Classes, FitOptions, ReadOptions, check
+from gpuhist.core.values import PATH, SOURCE
 from gpuhist.engine.runners.base import Progress, client_for
 from gpuhist.io.read import labelled
 from gpuhist.io.storage.listing import locations
@@ -12,8 +18,9 @@ from gpuhist.results.model import Model
 from gpuhist.results.result import Result
 
 
+@documented(FitOptions)
 def segment_file(
-    source: Any,
+    source: ImageOrFiles,
     output: PathLike,
     k: Classes = None,
     *,
@@ -24,21 +31,56 @@ def segment_file(
     progress: Progress | None = None,
     **options: Unpack[FitOptions],
 ) -> Result:
-    """Write the class map of a mosaic: a file, a Zarr store, several files, a folder or an array.
+    """Write the class map of a mosaic of any size.
 
-    `output` ends in .tif, .zarr or .png, and appears only when it is complete. With `model`,
-    nothing is fitted. `resume` continues an interrupted job whose output is Zarr.
+    Parameters
+    ----------
+    source : array, path, URL or a list of paths and URLs
+        An array, or the files, folders and Zarr stores of one mosaic.
+    output : path or URL
+        Ends in .tif, .zarr or .png, and appears only when it is complete.
+    {options}
+
+    Returns
+    -------
+    Result
+        The model, the pixels of each class, and what was inferred about the input.
+
+    {raises OptionError InputError OutputError}
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     result = segment_file(np.uint8([[10, 12, 90]]), f"{folder}/classes.tif", k=2)
+    >>> result.counts.tolist()
+    [2, 1]
     """
-    settings = check(options, FitOptions, k=k, smooth=smooth)
+    settings = check(
+        options,
+        FitOptions,
+        k=k,
+        smooth=smooth,
+        model=model,
+        overwrite=overwrite,
+        resume=resume,
+        progress=progress,
+    )
     job = Job(
-        _images(source), absolute(output), settings, given_model(model, settings), overwrite, resume
+        _images(source),
+        checked("output", output, PATH),
+        settings,
+        given_model(model, settings),
+        overwrite,
+        resume,
     )
     with client_for(settings.scheduler) as client:
         return job.segment(client, progress)
 
 
+@documented(ReadOptions)
 def distance_file(
-    source: Any,
+    source: ImageOrFiles,
     output: PathLike,
     *,
     clip: bool = True,
@@ -46,14 +88,42 @@ def distance_file(
     progress: Progress | None = None,
     **options: Unpack[ReadOptions],
 ) -> dict[str, Any]:
-    """Write a mosaic's distance map. Returns the `mean` colour, and the distances that
-    are levels 0 and 255 as `range`. Level 0 is a value, so nodata is written as a mask."""
-    settings = check(options, ReadOptions, method="distance", clip=clip)
-    job = Job(_images(source), absolute(output), settings, None, overwrite)
+    """Write each pixel's distance from the mean colour, as levels from 0 to 255.
+
+    Level 0 is a value, so nodata is written as a mask.
+
+    Parameters
+    ----------
+    source : array, path, URL or a list of paths and URLs
+        An array, or the files, folders and Zarr stores of one mosaic.
+    output : path or URL
+        Ends in .tif, .zarr or .png, and appears only when it is complete.
+    {options}
+
+    Returns
+    -------
+    dict
+        The `mean` colour, the distances at levels 0 and 255 as `range`, `method`, `device`
+        and `output`.
+
+    {raises OptionError InputError OutputError}
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     made = distance_file(np.uint8([[10, 20, 60]]), f"{folder}/distance.tif")
+    >>> made["mean"], made["range"]
+    ([30.0], [10.0, 30.0])
+    """
+    settings = check(options, ReadOptions, clip=clip, overwrite=overwrite, progress=progress)
+    settings = replace(settings, method="distance")
+    job = Job(_images(source), checked("output", output, PATH), settings, None, overwrite)
     with client_for(settings.scheduler) as client:
         return job.distance(client, progress)
 
 
-def _images(source: Any) -> list[str] | Any:
-    is_array = hasattr(source, "dtype") or labelled.is_dataset(source)
-    return source if is_array else locations(source)
+def _images(source: ImageOrFiles) -> list[str] | Image:
+    given = checked("source", source, SOURCE)
+    is_array = hasattr(given, "dtype") or labelled.is_dataset(given)
+    return given if is_array else locations(given)

@@ -1,20 +1,46 @@
 """A made-up orthophoto, so that there is something to try gpuhist on."""
 
+from __future__ import annotations
+
 import numpy as np
 
 from gpuhist.core.blocks import HostArray
 from gpuhist.core.locations import PathLike, absolute
+from gpuhist.core.options import checked, documented
+from gpuhist.core.values import whole
 from gpuhist.io.storage.staging import Stage, check_target, writing
 
 _WATER, _FOREST, _GRASS, _SOIL = (46, 84, 122), (36, 72, 40), (112, 150, 74), (178, 140, 98)
 _PAVING = (208, 208, 204)
 
 
+@documented()
 def sample_image(size: int = 1024, seed: int = 0) -> HostArray:
-    """Fields, woods, a river, roads and roofs: uint8 `(size, size, 3)`."""
+    """Make up an orthophoto of fields, woods, a river, roads and roofs.
+
+    Parameters
+    ----------
+    size : int, default 1024
+        Pixels a side.
+    seed : int, default 0
+        The same seed gives the same image.
+
+    Returns
+    -------
+    numpy.ndarray
+        uint8 `(size, size, 3)`.
+
+    {raises OptionError}
+
+    Examples
+    --------
+    >>> sample_image(64).shape
+    (64, 64, 3)
+    """
     from scipy.ndimage import zoom
 
-    generator = np.random.default_rng(seed)
+    size = checked("size", size, whole(1, 1 << 20))
+    generator = np.random.default_rng(checked("seed", seed, whole(0, 2**64 - 1)))
 
     def noise(grain: int) -> HostArray:
         coarse = generator.standard_normal((size // grain + 2,) * 2, np.float32)

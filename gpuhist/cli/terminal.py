@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from gpuhist.cli.spelling import respelled
 from gpuhist.errors import Notice
 
 if TYPE_CHECKING:
@@ -37,8 +38,8 @@ def printable(text: str) -> str:
 
 
 def say(message: str, style: str | None = None) -> None:
-    """Show one line."""
-    _console().print(printable(message), style=style, soft_wrap=True)
+    """Show one line, with its options as they are typed here."""
+    _console().print(printable(respelled(message)), style=style, soft_wrap=True)
 
 
 def print_json(content: Any) -> None:

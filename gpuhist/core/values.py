@@ -32,7 +32,7 @@ def _plain(value: Any) -> Any:
 
 def _listed(value: Any) -> list[Any]:
     value = _plain(value)
-    several = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+    several = _is_several(value) and not isinstance(value, Mapping)
     return list(value) if several else [value]
 
 
@@ -102,6 +102,10 @@ def _is_array(value: Any) -> bool:
     return isinstance(value, list | tuple) or hasattr(value, "dtype") or hasattr(value, "__array__")
 
 
+def _is_several(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes)
+
+
 def _is_a(value: Any, *classes: str) -> bool:
     """By name, since the classes of results lie in a higher layer."""
     return any(kind.__name__ in classes for kind in type(value).__mro__)
@@ -119,7 +123,11 @@ def _read_numbers(text: str) -> list[float]:
 
 
 def _read_centers(text: str) -> list[Any]:
-    return [_read_numbers(row) for row in text.split(";") if row] if ";" in text else _read_numbers(text)
+    return (
+        [_read_numbers(row) for row in text.split(";") if row]
+        if ";" in text
+        else _read_numbers(text)
+    )
 
 
 def _read_positions(text: str) -> dict[str, int]:
@@ -133,7 +141,9 @@ def whole(low: int, high: int) -> Kind:
 
 def choice(*names: str) -> Kind:
     listed = ", ".join(f'"{name}"' for name in names)
-    return _passing(f"{{{listed}}}", f"one of {', '.join(names)}", lambda v: isinstance(v, str) and v in names)
+    return _passing(
+        f"{{{listed}}}", f"one of {', '.join(names)}", lambda v: isinstance(v, str) and v in names
+    )
 
 
 def _passing(type: str, wanted: str, test: Callable[[Any], bool]) -> Kind:
@@ -153,10 +163,20 @@ IMAGE = _passing("array", "an array", lambda v: is_path(v) or _is_array(v))
 SOURCE = _passing(
     "array, or paths",
     "an array, or one or more paths or URLs",
-    lambda v: is_path(v) or _is_array(v) or isinstance(v, Iterable) or _is_a(v, "Histogram"),
+    lambda v: is_path(v) or _is_array(v) or _is_several(v) or _is_a(v, "Histogram"),
 )
-MODEL = _passing("Model, path or URL", "a Model or its path", lambda v: is_path(v) or _is_a(v, "Model"))
-COUNTED = _passing("Histogram or Model", "a Histogram or a Model", lambda v: _is_a(v, "Histogram", "Model"))
+PATHS = _passing("paths", "one or more paths or URLs", lambda v: is_path(v) or _is_several(v))
+IGNORED = Kind(
+    "list",
+    "numbers or colours",
+    lambda v: [_only(i, isinstance(i, Real | str) or _is_several(i)) for i in _listed(v)],
+)
+MODEL = _passing(
+    "Model, path or URL", "a Model or its path", lambda v: is_path(v) or _is_a(v, "Model")
+)
+COUNTED = _passing(
+    "Histogram or Model", "a Histogram or a Model", lambda v: _is_a(v, "Histogram", "Model")
+)
 SCHEDULER = _passing(
     "str, path, Dask cluster or Client",
     "an address, file, cluster or client",
@@ -168,11 +188,21 @@ CLASSES = Kind(
     lambda v: v if isinstance(v, str) and v == "auto" else _whole(v, 1, MAX_CLASSES),
     lambda text: text if text == "auto" else int(text),
 )
-SIDE = Kind("int", "the side of a window: odd, and at most 255", lambda v: _only(_whole(v, 0, 255) or 1, v % 2 or not v), int)
+SIDE = Kind(
+    "int",
+    "the side of a window: odd, and at most 255",
+    lambda v: _only(_whole(v, 0, 255) or 1, v % 2 or not v),
+    int,
+)
 _SEVERAL = "float or list of float"
 NUMBERS = Kind(_SEVERAL, "one number or several", _numbers, _read_numbers)
 FINITE = Kind(_SEVERAL, "one finite number or several", _finite, _read_numbers)
-FACTORS = Kind(_SEVERAL, "one finite number or several, and not 0", lambda v: _only(_finite(v), all(_finite(v))), _read_numbers)
+FACTORS = Kind(
+    _SEVERAL,
+    "one finite number or several, and not 0",
+    lambda v: _only(_finite(v), all(_finite(v))),
+    _read_numbers,
+)
 RISING = Kind(_SEVERAL, f"under {MAX_CLASSES} rising numbers", _rising, _read_numbers)
 NODATA = Kind(
     'float, list of float or "none"',
@@ -181,6 +211,10 @@ NODATA = Kind(
     lambda text: text if text.lower() == "none" else _read_numbers(text),
 )
 BANDS = Kind("int, str or a list of them", "names, or numbers counted from 1", _bands)
-CENTERS = Kind("list of numbers or of colours", f"1 to {MAX_CLASSES} finite centres", _centers, _read_centers)
+CENTERS = Kind(
+    "list of numbers or of colours", f"1 to {MAX_CLASSES} finite centres", _centers, _read_centers
+)
 BYTES = Kind("int or str", "a size of 1MB or more, such as 2GB", _byte_count)
-POSITIONS = Kind("dict of str to int", "a dict of dimensions' names and positions", _positions, _read_positions)
+POSITIONS = Kind(
+    "dict of str to int", "a dict of dimensions' names and positions", _positions, _read_positions
+)

@@ -8,6 +8,7 @@ from gpuhist.core.colors import COLORS
 from gpuhist.core.rules import Bins
 
 _RUN = 2048
+# `python -m benchmarks crossovers` times both sides of _PAIRS_FROM, _FEW_LEVELS and _SORT_UP_TO.
 _PAIRS_FROM = 1 << 18  # below this many pixels, clearing and folding the table of pairs costs more
 _FEW_LEVELS = 16  # up to here, a vectorised comparison for each level beats a table
 # Without the padding, colours that differ only in red would compete for one set of the cache.

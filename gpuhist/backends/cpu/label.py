@@ -11,6 +11,7 @@ from gpuhist.core.rules import Cuts, Lookup, Nearest, Rule, has_levels
 
 _RUN = 4096
 _COLOR_RUN = 1 << 15
+# `python -m benchmarks crossovers` times both sides.
 _COMPARE_UP_TO = 24  # comparisons vectorise and a table does not, but their number grows with k
 
 

@@ -1,4 +1,8 @@
-"""Copying part of a decompressed TIFF tile into place, and undoing its predictor on the way."""
+"""Copying part of a decompressed TIFF tile into place, and undoing its predictor on the way.
+
+With imagecodecs' own functions, a whole job takes about 5% longer on integers and 50% on floats:
+`python -m benchmarks predictors`.
+"""
 
 import sys
 

@@ -1,0 +1,58 @@
+"""gpuhist batch"""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Annotated, Any
+
+import typer
+
+import gpuhist
+from gpuhist.cli.app import AsJson, Inputs, Quiet, command, output_option
+from gpuhist.cli.spelling import respelled
+from gpuhist.cli.terminal import print_json, progress_bars, say
+from gpuhist.core.locations import absolute
+from gpuhist.core.settings import FitOptions
+
+
+@command(
+    "batch photos/ -o maps/ -k 4",
+    "batch tiles/ -o maps/ -k 5 --shared-model",
+    "batch tiles/ -o maps/ --model model.json",
+    options=[
+        "k",
+        "smooth",
+        "model",
+        "shared_model",
+        "format",
+        "overwrite",
+        *FitOptions.__annotations__,
+    ],
+)
+def batch(
+    inputs: Inputs,
+    output: Annotated[str, output_option("The folder for the maps and summary.csv.")],
+    as_json: AsJson = False,
+    quiet: Quiet = False,
+    **options: Any,
+) -> None:
+    """Write a map for each image. A rerun skips what is done."""
+    from gpuhist.io.storage.staging import save_bytes
+    from gpuhist.results.batch import SUMMARY, as_csv
+
+    with progress_bars(quiet) as progress:
+        result = gpuhist.batch(inputs, output, progress=progress, **options)
+    rows = [replace(row, error=row.error and respelled(row.error)) for row in result.rows]
+    if rows != result.rows:
+        result = replace(result, rows=rows)
+        save_bytes(f"{absolute(output)}/{SUMMARY}", as_csv(rows))
+    for row in result.failed:
+        say(f"Failed: {row.input}: {row.error}", style="red")
+    if as_json:
+        print_json(result.to_dict())
+    elif not quiet:
+        statuses = Counter(row.status for row in result.rows)
+        say(
+            ", ".join(f"{n:,} {status}" for status, n in statuses.items())
+            + f"; see {result.summary}"
+        )
+    raise typer.Exit(1 if result.failed else 0)
