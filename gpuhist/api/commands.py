@@ -11,6 +11,7 @@ from gpuhist.errors import Notice, OptionError
 from gpuhist.io.metadata import MAP_SUFFIXES
 from gpuhist.io.read.kinds import saved_histogram
 from gpuhist.io.read.opening import open_to_count
+from gpuhist.io.storage import sidecars
 from gpuhist.io.storage.listing import expand
 from gpuhist.io.storage.staging import check_target, exists
 from gpuhist.pipeline import calls
@@ -45,6 +46,8 @@ def check_side_outputs(
     read = expand(
         [*inputs, *(options[name] for name in ("mask", "grid", "model") if name in options)]
     )
+    if "model" in options:  # a PNG map keeps its model in a sidecar
+        read += [absolute(options["model"]) + ending for ending in sidecars.APPENDED]
     # Only a file that exists can be a member or a sidecar, so a first run opens nothing twice.
     if any(map(exists, targets)) and not saved_histogram(inputs):
         reading = {name: options[name] for name in options.keys() & ReadOptions.__optional_keys__}

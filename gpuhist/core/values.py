@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -99,7 +99,9 @@ def is_path(value: Any) -> bool:
 
 def _is_array(value: Any) -> bool:
     """Or a list of rows, or an xarray Dataset."""
-    return isinstance(value, list | tuple) or hasattr(value, "dtype") or hasattr(value, "__array__")
+    marks = "dtype", "__array__", "__array_interface__", "__cuda_array_interface__"
+    is_rows = isinstance(value, Sequence) and _is_several(value)
+    return is_rows or any(hasattr(value, mark) for mark in marks)
 
 
 def _is_several(value: Any) -> bool:
