@@ -9,7 +9,7 @@ import zarr
 from isal import isal_zlib
 
 from benchmarks.timing import call_seconds
-from gpuhist.engine.runners.threads import cores
+from gpuhist.engine.runners.machine import cores
 
 
 def floor_seconds(source, class_map, repeats):

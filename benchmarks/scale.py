@@ -13,9 +13,8 @@ from benchmarks.files import segment
 from benchmarks.tables import Table
 from benchmarks.timing import call_seconds
 from gpuhist.engine import plan
-from gpuhist.engine.runners.base import Part
-from gpuhist.engine.runners.cluster import run_part
-from gpuhist.engine.runners.graph import summing_graph
+from gpuhist.engine.runners.cluster import _Ticket
+from gpuhist.engine.runners.graph import add_up
 from gpuhist.io.read.source import Raster
 
 _NO_ROOM_TO_KEEP = "680MB"  # two tasks fit, and no decoded tiles: two decodes, as on a cluster
@@ -68,9 +67,10 @@ def huge(bench):
     start = time.perf_counter()
     raster = Raster("", (10**6, 10**6), np.dtype("uint8"), ("red", "green", "blue"), (512, 512))
     counting = raster.window.split(*plan.task_shape(raster, 256))
-    graph = summing_graph(run_part, [("job", Part(0, window), False) for window in counting])
-    tasks = len(graph.tasks) + len(raster.window.split(*plan.task_shape(raster, 256, 512, 1)))
-    seconds, size = time.perf_counter() - start, len(pickle.dumps(graph.tasks))
+    graph = {task.key: task for task in map(_Ticket("job", {}).task, range(len(counting)))}
+    graph |= add_up(list(graph))[0]
+    tasks = len(graph) + len(raster.window.split(*plan.task_shape(raster, 256, 512, 1)))
+    seconds, size = time.perf_counter() - start, len(pickle.dumps(graph))
     rows = [{"job": "plan 1,000,000²", "s": seconds, "tasks": tasks, "graph, MB": size / 1e6}]
 
     # One chunk over and over, so the right counts are known. All but a corner is one colour.

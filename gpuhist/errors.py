@@ -43,6 +43,10 @@ class StorageError(GpuhistError, OSError):
     """A server refused a request, or kept failing."""
 
 
+class OddAnswerError(StorageError):
+    """A server's answer is final, and is not the file. For a guessed name, it means absent."""
+
+
 class DeviceError(GpuhistError, RuntimeError):
     """CUDA was asked for and cannot be used."""
 

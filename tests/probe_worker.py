@@ -5,12 +5,12 @@ import time
 from pathlib import Path
 
 from gpuhist import backends
-from gpuhist.engine.reading import Cells
+from gpuhist.engine.scans.stored_pixels import StoredPixels
 from tests import emulation
 
 
 def dask_setup(worker):
-    control, decode = Path(os.environ["PROBE_FOLDER"]), Cells._decode
+    control, decode = Path(os.environ["PROBE_FOLDER"]), StoredPixels._decode
     if str(worker.name).startswith("gpu"):
         if backends.why_no_cuda():
             emulation.install()
@@ -24,4 +24,4 @@ def dask_setup(worker):
             time.sleep(0.4)
         return decode(self, window)
 
-    Cells._decode = noted
+    StoredPixels._decode = noted

@@ -49,7 +49,7 @@ def test_a_model_each_and_a_rerun(photos, format):
     write(photos / "0.tif", scene(9, 9))
     again = gpuhist.batch(photos, maps, 3, smooth=3, format=format)
     assert statuses(again) == ["failed", *["skipped"] * 5]
-    assert "--overwrite" in again.rows[0].error
+    assert "`overwrite=True`" in again.rows[0].error
     assert [row.counts for row in again.rows[1:]] == [row.counts for row in first.rows[1:]]
     assert statuses(gpuhist.batch(photos, maps, 4, format=format)) == ["failed"] * 6
     assert statuses(gpuhist.batch(photos, maps, 4, format=format, overwrite=True)) == ["done"] * 6
@@ -129,11 +129,13 @@ def many(tmp_path):
 
 
 def test_processes_pass_on_maps_failures_and_notes(many, tmp_path, monkeypatch):
-    monkeypatch.setattr("gpuhist.pipeline.batch_jobs.local_threads", lambda: 2)
-    monkeypatch.setattr("gpuhist.pipeline.batch_jobs._EachImage", None)  # threads would fail
+    monkeypatch.setattr("gpuhist.pipeline.batch_jobs.cores", lambda: 2)
+    monkeypatch.setattr(
+        "gpuhist.engine.runners.threads.ThreadRunner.stream", None
+    )  # threads would fail
     (many / "100.tif").write_bytes(b"not a TIFF")
     write(many / "200.tif", np.pad(IMAGES["0"], ((9, 9), (9, 9), (0, 0))))
-    with pytest.warns(gpuhist.Notice, match="200.tif has a black border"):
+    with pytest.warns(gpuhist.Notice, match=r"black border .*200.tif"):
         result = gpuhist.batch(many, tmp_path / "maps", 3, method="distance")
     assert statuses(result) == ["done"] * 100 + ["failed"] + ["done"] * 219
     expected = gpuhist.segment(IMAGES["0"], 3, method="distance")
@@ -201,7 +203,7 @@ def test_one_folder_never_holds_two_shared_models_unannounced(photos, tmp_path):
 
     run()
     write(photos / "new.tif", 255 - scene())
-    assert all("--overwrite" in row.error for row in run().rows)
+    assert all("`overwrite=True`" in row.error for row in run().rows)
     assert not (tmp_path / "maps/new.tif").exists()
     (photos / "0.tif").unlink()
     with pytest.warns(gpuhist.Notice, match=r"maps/0\.tif"):
@@ -230,7 +232,7 @@ def test_a_method_that_the_program_added(photos, tmp_path, monkeypatch):
 
     monkeypatch.setitem(METHODS, "blue", Method("blue", color_or_data_bands, calibrate))
     monkeypatch.setattr("gpuhist.pipeline.batch_jobs._useful_processes", lambda jobs: 2)
-    monkeypatch.setattr("gpuhist.engine.runners.base.local_threads", lambda: 2)
+    monkeypatch.setattr("gpuhist.engine.runners.cores", lambda: 2)
     result = gpuhist.batch(photos, tmp_path / "maps", 2, method="blue")
     assert statuses(result) == ["done"] * 6
     assert_array_equal(read(result.rows[0].output), gpuhist.segment(IMAGES["0"], 2, method="blue"))

@@ -82,4 +82,5 @@ def test_quality_of_a_scene_whose_truth_is_its_colours(tmp_path):
     psnr, scores = quality.measure(paired, (), methods)
     assert [row["image"] for row in psnr.rows] == ["area1", "mean"]
     assert psnr.rows[0]["constant"] == pytest.approx(10 * np.log10(255**2 / (60 / 90)))
-    assert [row["ari"] for row in scores.rows] == [1] * 8
+    # Two of the colours are not green, and so are one to exg.
+    assert [row["method"] for row in scores.rows if row["ari"] != 1] == ["exg"]

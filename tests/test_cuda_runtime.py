@@ -17,9 +17,9 @@ from gpuhist import backends
 from gpuhist.backends import cpu, cuda
 from gpuhist.backends.cuda import device as gpu
 from gpuhist.backends.cuda import transfers
-from gpuhist.cli import doctor
+from gpuhist.cli import installation
 from gpuhist.engine import trial
-from gpuhist.engine.runners import threads
+from gpuhist.engine.runners import machine
 from gpuhist.engine.scans import arrays
 from gpuhist.errors import DeviceError, Notice
 from tests import emulation, reference
@@ -88,7 +88,7 @@ def test_threads_work_on_the_callers_gpu(job, launches, rigged, device):
 
 @two_gpus
 def test_the_jobs_of_a_batch_work_on_the_callers_gpu(tmp_path, launches):
-    sources = [write(tmp_path / f"{n}.tif", TALL[:40]) for n in range(2 * threads.cores())]
+    sources = [write(tmp_path / f"{n}.tif", TALL[:40]) for n in range(2 * machine.cores())]
     with cupy.cuda.Device(1):
         gpuhist.batch(sources, tmp_path / "maps", k=3, device="cuda")
     assert set(launches) == {1}
@@ -204,7 +204,7 @@ def test_a_workers_note_reaches_the_client():
 
 
 def test_doctor_names_an_unusable_gpu_and_its_fault(unusable):
-    found = doctor.findings()
+    found = installation.findings()
     assert found["gpus"]
     assert found["cuda"].startswith("not in use")
     assert unusable in found["cuda"]
@@ -279,6 +279,7 @@ def test_the_cpu_finishes_a_map_that_a_gpu_began(rigged, monkeypatch, tmp_path):
         (smooth if len(calls) == 1 else full)(*arguments, **options)
 
     monkeypatch.setattr(trial.Trial, "_hold", lambda *arguments: True)
+    monkeypatch.setattr("gpuhist.io.read.source.BLOCK_BYTES", 700 * 40 * 3)
     monkeypatch.setattr(cuda, "smooth", fails_later)
     source, target = write(tmp_path / "a.tif", TALL), tmp_path / "b.tif"
     with pytest.warns(Notice, match="running on the CPU"):

@@ -26,7 +26,7 @@ def test_band_files_stack_in_natural_order_and_by_name(tmp_path):
     write("scene/L8_B2.tif", image[..., 0])
     write("scene/L8_B9.tif", image[..., 1])
     write("scene/L8_B10.tif", image[::2, ::2, 2], transform=placed(size=2))
-    with pytest.raises(InputError, match=r"B\d+.tif would hide .*B\d+.tif.*--stack.*batch"):
+    with pytest.raises(InputError, match=r"B\d+.tif would hide .*B\d+.tif.*`stack=True`.*batch"):
         mapped("scene")
     with one_note("Resampled.*B10"):
         result, labels = mapped("scene", 4, stack=True)
@@ -128,7 +128,7 @@ def test_the_finest_grid_of_the_commonest_crs_wins():
     ]
     with one_note("a.tif and 1 more"):
         result, labels = mapped(files, **LEVELS)
-    transform = result.source.georeference.transform
+    transform = result._source.georeference.transform
     top = round((transform[5] - TRANSFORM.f) * 2)
     assert transform[:5] == TRANSFORM[:5]
     assert_array_equal(labels[top : top + 150, :203], band)

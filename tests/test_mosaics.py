@@ -15,10 +15,10 @@ from numpy.testing import assert_array_equal
 import gpuhist
 from gpuhist import InputError
 from gpuhist.engine import plan
-from gpuhist.engine.runners.base import Part
-from gpuhist.engine.runners.cluster import run_part
-from gpuhist.engine.runners.graph import summing_graph
-from gpuhist.engine.runners.threads import cores
+from gpuhist.engine.runners import machine
+from gpuhist.engine.runners.cluster import _Ticket
+from gpuhist.engine.runners.graph import add_up
+from gpuhist.engine.runners.machine import cores
 from gpuhist.io.read import source, tiff
 from tests import reference
 from tests.images import TRANSFORM, read, scene, write
@@ -188,17 +188,16 @@ def test_halos_decode_at_most_three_tenths_more(workers, chunk):
 def test_the_plan_of_a_terapixel_is_small():
     mosaic = raster(1_000_000, (512, 512))
     windows = mosaic.window.split(*plan.task_shape(mosaic, 256))
-    graph = summing_graph(run_part, [("gpuhist-job", Part(0, window), False) for window in windows])
+    graph = {task.key: task for task in map(_Ticket("job", {}).task, range(len(windows)))}
+    graph |= add_up(list(graph))[0]
     assert sum(window.size for window in windows) == 10**12
-    assert (
-        len(graph.tasks) + len(mosaic.window.split(*plan.task_shape(mosaic, 256, 512, 1))) < 100_000
-    )
-    assert len(pickle.dumps(graph.tasks)) < 50e6
+    assert len(graph) + len(mosaic.window.split(*plan.task_shape(mosaic, 256, 512, 1))) < 100_000
+    assert len(pickle.dumps(graph)) < 50e6
 
 
 def test_memory_caps_the_tasks_and_yields_to_limits():
     one = plan.task_bytes(raster(16384, (512, 512)))
-    assert [plan.tasks_at_once(budget, one, 64) for budget in (10**6, 10**12)] == [1, 64]
-    assert 1 < plan.tasks_at_once(10**9, one, 64) <= 10**9 // one
-    assert plan.memory_budget(None, limit=10**9) < 10**9
-    assert plan.memory_budget(5 * 10**8, limit=10**10) == 5 * 10**8
+    assert [machine.tasks_at_once(budget, one, 64) for budget in (10**6, 10**12)] == [1, 64]
+    assert 1 < machine.tasks_at_once(10**9, one, 64) <= 10**9 // one
+    assert machine.memory_budget(None, limit=10**9) < 10**9
+    assert machine.memory_budget(5 * 10**8, limit=10**10) == 5 * 10**8

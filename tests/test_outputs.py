@@ -162,7 +162,7 @@ def test_the_distance_map_keeps_nodata_apart_from_level_0(tmp_path, name, masked
 def test_nothing_is_replaced_without_overwrite(tmp_path, name):
     path = write(tmp_path / "a.tif", scene())
     gpuhist.segment_file(path, tmp_path / name, 2)
-    with pytest.raises(FileExistsError, match="--overwrite"):
+    with pytest.raises(FileExistsError, match="`overwrite=True`"):
         gpuhist.segment_file(path, tmp_path / name, 3)
     assert read(tmp_path / name).max() == 2
     gpuhist.segment_file(path, tmp_path / name, 3, overwrite=True)

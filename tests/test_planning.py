@@ -9,6 +9,7 @@ from gpuhist.core.blocks import Block, Window
 from gpuhist.core.settings import ReadOptions, check
 from gpuhist.engine import plan
 from gpuhist.engine.cache import BlockCache, Kept
+from gpuhist.engine.runners import machine
 from gpuhist.io.read.opening import open_mosaic
 from tests.images import noise, scene, write
 
@@ -29,22 +30,44 @@ STEP = "slurm/job_7/step_0"
     ],
 )
 def test_the_budget_is_within_the_limit_of_the_own_cgroup(tmp_path, monkeypatch, own, limits):
-    monkeypatch.setattr(plan, "_OWN_CGROUPS", tmp_path / "own")
-    monkeypatch.setattr(plan, "_CGROUP_ROOT", tmp_path)
-    assert plan.memory_budget(8 * GB) == 8 * GB
+    monkeypatch.setattr(machine, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(machine, "_CGROUP_ROOT", tmp_path)
+    assert machine.memory_budget(8 * GB) == 8 * GB
     (tmp_path / "own").write_text(own + "\n")
     for name, limit in limits.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{limit}\n")
-    assert plan.memory_budget(8 * GB) == 700 * 10**6
-    assert plan.memory_budget(500 * 10**6) == 500 * 10**6
+    assert machine.memory_budget(8 * GB) == 700 * 10**6
+    assert machine.memory_budget(500 * 10**6) == 500 * 10**6
+
+
+@pytest.mark.parametrize(
+    ("own", "files", "expected"),
+    [
+        ("0::/job/step", {"job/cpu.max": "250000 100000", "job/step/cpu.max": "max 100000"}, 3),
+        (
+            "3:cpu,cpuacct:/",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "50000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
+            1,
+        ),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+    ],
+)
+def test_the_cores_are_within_a_containers_quota(tmp_path, monkeypatch, own, files, expected):
+    monkeypatch.setattr(machine, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(machine, "_CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(machine.numba.config, "NUMBA_NUM_THREADS", 64)
+    for name, text in {"own": own, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert machine.cores.__wrapped__() == expected
 
 
 def test_the_cache_makes_room_and_leaves_it():
     cache, cell = BlockCache(1000), Kept(Block(np.zeros((10, 10, 1), np.uint8)), None)
     for key in range(12):
         cache.offer(key, cell)
-    assert len(cache) == 10
+    assert cache.pixels == 10 * 100
     cache.make_room(350)
     cache.make_room(100)
     cache.offer("late", cell)

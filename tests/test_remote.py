@@ -21,9 +21,10 @@ from rio_cogeo.cogeo import cog_validate
 from werkzeug.serving import make_server
 
 import gpuhist
-from gpuhist.core.locations import absolute, filesystem, shown
+from gpuhist.core.locations import absolute, shown
 from gpuhist.errors import GpuhistError, StorageError
 from gpuhist.io.storage import http
+from gpuhist.io.storage.access import filesystem
 from tests.images import TRANSFORM, read, scene, write
 
 pytestmark = pytest.mark.xdist_group("remote")
@@ -108,7 +109,7 @@ def test_http_with_passing_errors_and_no_secret_anywhere(web, tmp_path, caplog, 
     assert_array_equal(read(tmp_path / "map.tif"), gpuhist.segment(IMAGE, 4, smooth=3, mask=valid))
     result.report(tmp_path / "report.html")
     assert (
-        "SECRET" not in caplog.text + repr(result.source) + (tmp_path / "report.html").read_text()
+        "SECRET" not in caplog.text + repr(result._source) + (tmp_path / "report.html").read_text()
     )
     assert b"SECRET" not in (tmp_path / "map.tif").read_bytes()
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 from rio_cogeo import cog_validate
 
 from gpuhist.core.blocks import Window
-from gpuhist.engine.runners.base import LocalRunner, Part
+from gpuhist.engine.runners.threads import ThreadRunner
 from gpuhist.io.georeference import Georeference
 from gpuhist.io.write.sink import Legend, MapFormat
 from gpuhist.pipeline.identity import Snapshot
@@ -100,6 +100,6 @@ def test_a_sink_receives_one_message_at_a_time():
         except threading.BrokenBarrierError:
             met.append(False)
 
-    parts = [Part(image, Window(0, 0, 1, 1)) for image in range(2)]
-    LocalRunner(2).stream(work, parts, lambda pixels: None, receive)
+    parts = [Window(0, 0, 1, 1) for image in range(2)]
+    ThreadRunner(2).stream(work, parts, lambda pixels: None, receive)
     assert met == [False, False]

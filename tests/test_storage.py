@@ -101,7 +101,7 @@ def test_one_huge_strip_is_streamed(tmp_path, monkeypatch, compression):
     result = gpuhist.segment_file(
         tmp_path / "a.tif", tmp_path / "b.tif", 4, method="distance", smooth=3
     )
-    assert result.source.block_shape[0] < 1000
+    assert result._source.block_shape[0] < 1000
     assert_array_equal(read(tmp_path / "b.tif"), expected(image))
 
 
@@ -211,7 +211,7 @@ def test_a_world_file_a_vrt_and_odd_names(tmp_path):
         result = gpuhist.segment_file(
             folder / name, folder / output, 4, method="distance", smooth=3
         )
-        assert result.source.georeference.transform == (2, 0, 100, 0, -2, 900)
+        assert result._source.georeference.transform == (2, 0, 100, 0, -2, 900)
         assert_array_equal(read(folder / output), WHOLE)
 
 
@@ -279,7 +279,7 @@ def test_an_ome_pyramid_and_what_is_ambiguous(tmp_path):
     series = np.stack([IMAGE // 2, IMAGE]).transpose(0, 3, 1, 2)
     group.create_array("0", data=series)
     group.create_array("1", data=series[..., ::2, ::2])
-    with pytest.raises(InputError, match=r"t \(2\).*--select t=0"):
+    with pytest.raises(InputError, match=r"t \(2\).*`select=\{'t': 0\}`"):
         labels_of(tmp_path / "a.zarr")
     assert_array_equal(labels_of(tmp_path / "a.zarr", select={"t": 1}), WHOLE)
     group.attrs.put({})

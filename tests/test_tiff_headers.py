@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import gpuhist
+from gpuhist.core.settings import Settings
 from gpuhist.errors import InputError
 from gpuhist.io.read.gdal import GdalSource
 from tests.images import read, scene, write
@@ -33,14 +34,14 @@ def test_a_damaged_size_is_refused_before_gdal_reads(tmp_path, compress, tiled, 
     with tifffile.TiffFile(path, mode="r+b") as tiff:
         tiff.pages.first.tags[tag].overwrite(value, dtype=4)
     with pytest.raises(InputError, match=r"damaged|truncated"):
-        GdalSource(str(path))
+        GdalSource(str(path), Settings())
 
 
 @pytest.mark.parametrize("compress", ["lzw", "zstd", "lerc"])
 def test_a_huge_strip_that_compresses_well_is_sound(tmp_path, compress):
     image = np.zeros((2100, 4100), "float32")
     path = write(tmp_path / "a.tif", image, compress=compress, blockysize=len(image))
-    assert GdalSource(str(path)).raster.shape == image.shape
+    assert GdalSource(str(path), Settings()).raster.shape == image.shape
 
 
 @pytest.mark.parametrize(("dtype", "predictor"), [("u2", 1), ("i2", 2), ("f4", 1), ("f4", 3)])

@@ -10,7 +10,8 @@ from gpuhist.core.locations import PathLike
 from gpuhist.core.options import checked, documented
 from gpuhist.core.settings import Classes, FitOptions, ReadOptions, check
 from gpuhist.core.values import PATH, SOURCE
-from gpuhist.engine.runners.base import Progress, client_for
+from gpuhist.engine.runners import client_for
+from gpuhist.engine.runners.base import Progress
 from gpuhist.io.read import labelled
 from gpuhist.io.storage.listing import locations
 from gpuhist.pipeline.job import Job, given_model

@@ -3,12 +3,12 @@
 import importlib
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import cache
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
-from gpuhist.core.blocks import Array, Block, HostArray
+from gpuhist.core.blocks import Array, Block, HostArray, Window
 from gpuhist.core.rules import Bins, Projection, Rule
 from gpuhist.errors import DeviceError, Notice
 
@@ -25,7 +25,7 @@ class ColorCounter(Protocol):
         """The rising codes of the colours found, and their counts, each under 2**32."""
 
 
-class Backend(Protocol):
+class Backend(Hashable, Protocol):
     """The loops that a device supplies. Arrays are its own, unless typed as host arrays."""
 
     name: str
@@ -166,11 +166,38 @@ def moved(block: Block, backend: Backend) -> Block:
     home = holding(block.pixels)
     if home is backend:
         return block
-    move = backend.upload if home.name == "cpu" else home.download
-    return Block(move(block.pixels), None if block.valid is None else move(block.valid))
+    return block.map(backend.upload if home.name == "cpu" else home.download)
 
 
 def brought(block: Block, backend: Backend, projection: Projection | None) -> Block:
     """A block in the backend's memory, and projected there."""
-    pixels, valid = moved(block, backend)
-    return Block(pixels if projection is None else backend.project(pixels, projection), valid)
+    block = moved(block, backend)
+    if projection is None:
+        return block
+    return Block(backend.project(block.pixels, projection), block.valid, block.top, block.left)
+
+
+def store(array: Array, out: Array) -> None:
+    """Copy between any two memories."""
+    if on_gpu(out):
+        out[...] = holding(out).upload(array)
+    else:
+        holding(array).download(array, out)
+
+
+def packed(block: Block) -> Block:
+    return block.map(holding(block.pixels).xp.ascontiguousarray)
+
+
+def joined(window: Window, blocks: Sequence[Block]) -> Block:
+    """One block from those that tile a window."""
+    if len(blocks) == 1:
+        return packed(blocks[0])
+    xp, first = holding(blocks[0].pixels).xp, blocks[0].pixels
+    pixels = xp.empty((*window.shape, first.shape[2]), first.dtype)
+    valid = None if all(block.valid is None for block in blocks) else xp.ones(window.shape, bool)
+    for block in blocks:
+        pixels[block.window.within(window)] = block.pixels
+        if block.valid is not None:
+            valid[block.window.within(window)] = block.valid  # type: ignore[index]
+    return Block(pixels, valid).at(window)

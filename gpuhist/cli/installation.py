@@ -6,8 +6,7 @@ from importlib import metadata
 from typing import Any
 
 from gpuhist import __version__, backends
-from gpuhist.engine.plan import memory_budget
-from gpuhist.engine.runners.base import local_threads
+from gpuhist.engine.runners.machine import cores, memory_budget
 
 _CORE = ("numpy", "numba", "dask", "tifffile", "imagecodecs", "rasterio", "zarr")
 _OPTIONAL = ("distributed", "s3fs", "matplotlib", "cupy")
@@ -23,7 +22,7 @@ def findings() -> dict[str, Any]:
     problem = backends.why_no_cuda() or _why_kernels_fail()
     return {
         "versions": {**own, **versions, "gdal": rasterio.__gdal_version__},
-        "threads": local_threads(),
+        "threads": cores(),
         "memory": f"{memory_budget(None) / 1e9:.3g} GB by default",
         "gpus": _gpus(),
         "cuda": f"not in use: {problem}"

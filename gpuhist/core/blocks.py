@@ -1,6 +1,7 @@
 """Pixels in memory: a block of them, and where it lies in its image."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,21 +11,8 @@ Array: TypeAlias = Any  # a NumPy or a CuPy array, whichever the backend in use 
 HostArray: TypeAlias = NDArray[Any]
 
 
-class Block(NamedTuple):
-    """Contiguous, native-endian pixels `(y, x, band)`; `valid` is None where all are."""
-
-    pixels: Array
-    valid: Array | None = None
-
-    @property
-    def nbytes(self) -> int:
-        return sum(part.nbytes for part in self if part is not None)
-
-    def validity(self) -> HostArray:
-        return np.ones(self.pixels.shape[:2], bool) if self.valid is None else self.valid
-
-    def crop(self, index: Any) -> "Block":
-        return Block(self.pixels[index], None if self.valid is None else self.valid[index])
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
 
 
 class Window(NamedTuple):
@@ -73,7 +61,7 @@ class Window(NamedTuple):
 
     def thinned(self, step: int) -> "Window":
         """This window in an image that keeps every `step`th row and column."""
-        return Window(*(-(-edge // step) for edge in self))
+        return Window(*(ceil_div(edge, step) for edge in self))
 
     def every(self, step: int) -> tuple[slice, slice]:
         """The pixels of an array holding this window that `thinned` keeps."""
@@ -95,3 +83,53 @@ class Window(NamedTuple):
     def split(self, rows: int, columns: int) -> list["Window"]:
         """This window, cut along the grid lines."""
         return [cell & self for cell in self.cells(rows, columns)]
+
+    def divided(self, rows: int, columns: int) -> list["Window"]:
+        """This window, cut at these distances from its own corner."""
+        parts = Window(0, 0, *self.shape).split(rows, columns)
+        return [part.moved(self.top, self.left) for part in parts]
+
+
+@dataclass(slots=True)
+class Block:
+    """Pixels `(y, x, band)` at a place in their image; `valid` is None where all are.
+
+    It unpacks as those two arrays. Backends need them contiguous and native-endian.
+    """
+
+    pixels: Array
+    valid: Array | None = None
+    top: int = 0
+    left: int = 0
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter((self.pixels, self.valid))
+
+    @property
+    def window(self) -> Window:
+        rows, columns = self.pixels.shape[:2]
+        return Window(self.top, self.left, self.top + rows, self.left + columns)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self if array is not None)
+
+    def validity(self) -> HostArray:
+        return np.ones(self.pixels.shape[:2], bool) if self.valid is None else self.valid
+
+    def at(self, window: Window) -> "Block":
+        return Block(self.pixels, self.valid, window.top, window.left)
+
+    def map(self, change: Callable[[Array], Array]) -> "Block":
+        valid = None if self.valid is None else change(self.valid)
+        return Block(change(self.pixels), valid, self.top, self.left)
+
+    def copy(self) -> "Block":
+        return self.map(lambda array: array.copy())
+
+    def crop(self, index: tuple[slice, slice]) -> "Block":
+        return self.map(lambda array: array[index])
+
+    def within(self, window: Window) -> "Block":
+        """A view of the part of this block that is at `window` in the image."""
+        return self.crop(window.within(self.window)).at(window)

@@ -2,16 +2,13 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 from urllib.parse import unquote
 
-from gpuhist.errors import OptionError, StorageError, require_extra
+from gpuhist.errors import OptionError
 
 PathLike: TypeAlias = str | os.PathLike[str]
-Answer = TypeVar("Answer")
 
 ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 ZARR_DOCUMENTS = (*ZARR_MARKS, ".zattrs", ".zmetadata")
@@ -22,11 +19,6 @@ _VIRTUAL = (
     r"/vsi(?:zip|tar|gzip|7z|rar|mem|subfile|sparse|cached|crypt"
     r"|curl|s3|gs|az|adls|oss|swift|hdfs|webhdfs)(?:_streaming)?[/?]"
 )
-_REQUESTS_AT_ONCE = 16
-
-
-class OddAnswerError(StorageError):
-    """A server's answer is final, and is not the file. For a guessed name, it means absent."""
 
 
 class Url(NamedTuple):
@@ -76,6 +68,8 @@ def is_virtual(location: str) -> bool:
 
 def absolute(location: PathLike) -> str:
     """A location that means the same in any process."""
+    if not isinstance(location, str | os.PathLike):
+        raise OptionError(f"give a path or URL, not {location!r:.80}")
     text = os.fspath(location)
     if uri := re.match(r"file:(?://localhost(?=/)|//|(?=/))(.*)", text, re.IGNORECASE):
         text = uri[1] if os.path.lexists(uri[1]) else unquote(uri[1])
@@ -119,38 +113,3 @@ def scrubbed(message: str) -> str:
 
 def suffix(location: str) -> str:
     return Path(shown(location)).suffix.lower()
-
-
-def each(
-    ask: Callable[[str], Answer], locations: Sequence[str], remote: bool = False
-) -> list[Answer]:
-    """An answer for each location. Servers are asked side by side."""
-    if len(locations) < 2 or not (remote or any(map(is_remote, locations))):
-        return [ask(location) for location in locations]
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        return list(pool.map(ask, locations))
-
-
-def filesystem(location: str) -> tuple[Any, str]:
-    """The fsspec file system that holds a location, and its path there, free of secrets."""
-    import fsspec
-
-    if not is_remote(location):
-        return fsspec.filesystem("file", auto_mkdir=True), location
-    url = split(location)
-    if is_http(location):
-        require_extra("remote", "reading over HTTP", "aiohttp")
-        from gpuhist.io.storage.http import HttpFiles
-
-        return HttpFiles(url.user + url.host, url.query[1:]), shown(location)
-    if url.scheme == "s3":
-        require_extra("remote", "S3", "s3fs")
-        if url.user or url.query:
-            raise OptionError(f"give credentials for {shown(location)} in AWS_* variables")
-        from gpuhist.io.storage.s3 import connect
-
-        return connect(), url.host + url.path
-    try:
-        return tuple(fsspec.core.url_to_fs(location, use_listings_cache=False))
-    except (ImportError, ValueError) as error:
-        raise OptionError(f"cannot use {shown(location)}: {scrubbed(str(error))}") from None

@@ -1,11 +1,12 @@
 """What methods ask of backends, as plain values: projections, bins and labelling rules."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gpuhist.core.blocks import Array, HostArray
+from gpuhist.core.blocks import Array, Block, HostArray
 
 Matrix = tuple[tuple[float, ...], ...]
 
@@ -54,8 +55,16 @@ class Projection:
         return len(self.weights) if self.kind == "affine" else 1
 
     @property
+    def halo(self) -> int:
+        """How far around a pixel its value depends on others."""
+        return 0
+
+    @property
     def dtype(self) -> np.dtype:
         return np.dtype(self.rounding.dtype if self.rounding else np.float64)
+
+
+Load = Callable[[Projection | None], Block]  # one block's pixels, or their projection
 
 
 class Bins(NamedTuple):
@@ -80,7 +89,7 @@ class Bins(NamedTuple):
 
 
 class Fences(NamedTuple):
-    """Each band's limits, or the `projected` value's. A pixel beyond one is a stray."""
+    """Each band's limits, or the `projected` value's. A pixel beyond one is an outlier."""
 
     lows: tuple[float, ...]
     highs: tuple[float, ...]

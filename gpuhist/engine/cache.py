@@ -1,4 +1,4 @@
-"""Decoded cells, kept between passes as far as the memory budget allows."""
+"""Decoded blocks, kept between passes as far as the memory budget allows."""
 
 import threading
 from collections.abc import Hashable
@@ -9,38 +9,39 @@ from gpuhist.core.rules import Projection
 
 
 class Kept(NamedTuple):
-    """A cell's pixels, or the levels that `projection` made of them."""
+    """A block's pixels, or the levels that `projection` made of them."""
 
     block: Block
     projection: Projection | None
 
 
 class BlockCache:
-    """First come, first kept: every pass reads every cell, so evicting old ones gains nothing."""
+    """First come, first kept: every pass reads every block, so evicting old ones gains nothing."""
 
     def __init__(self, budget: int) -> None:
         self.budget = self._full_budget = budget
         self._used = 0
-        self._cells: dict[Hashable, Kept] = {}
+        self._blocks: dict[Hashable, Kept] = {}
         self._lock = threading.Lock()
 
-    def __len__(self) -> int:
-        return len(self._cells)
+    @property
+    def pixels(self) -> int:
+        return sum(kept.block.window.size for kept in self._blocks.values())
 
     def get(self, key: Hashable) -> Kept | None:
-        return self._cells.get(key)
+        return self._blocks.get(key)
 
     def offer(self, key: Hashable, kept: Kept) -> None:
         with self._lock:
-            old = self._cells.get(key)
+            old = self._blocks.get(key)
             growth = kept.block.nbytes - (old.block.nbytes if old else 0)
             if self._used + growth <= self.budget:
-                self._cells[key] = kept
+                self._blocks[key] = kept
                 self._used += growth
 
     def make_room(self, size: int) -> None:
         """Leave `size` bytes of the budget to something else from now on."""
         with self._lock:
             self.budget = min(self.budget, self._full_budget - size)
-            while self._cells and self._used > self.budget:
-                self._used -= self._cells.popitem()[1].block.nbytes
+            while self._blocks and self._used > self.budget:
+                self._used -= self._blocks.popitem()[1].block.nbytes

@@ -6,16 +6,26 @@ import uuid
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuhist.core.blocks import Block, Window
-from gpuhist.core.locations import filesystem, shown
-from gpuhist.engine.reading import Sample
-from gpuhist.engine.writing import Written
+from gpuhist.core.blocks import Block, HostArray, Window
+from gpuhist.core.locations import shown
+from gpuhist.engine.preview import Seen
 from gpuhist.errors import InputError, OutputError
+from gpuhist.io.meaning.inference import Finding
+from gpuhist.io.storage.access import filesystem
 from gpuhist.io.storage.staging import Stage, remove_tree
+
+
+class Written(NamedTuple):
+    """A task's last message: its window is stored. `counts` has the pixels of each value."""
+
+    window: Window
+    counts: HostArray
+    thinned: HostArray
+    seen: Seen
 
 
 class Journal:
@@ -34,13 +44,13 @@ class Journal:
             stage.keep = True
             raise OutputError(
                 f"cannot resume {shown(stage.target)}: the input has no version by which to tell "
-                "that it is unchanged. Start again without --resume"
+                "that it is unchanged. Start again without `resume`"
             )
         if self._job and self._job["fingerprint"] != fingerprint:
             stage.keep = True
             raise OutputError(
                 f"cannot resume {shown(stage.target)}: the input or the settings have changed "
-                "since that job began. Restore them, or start again without --resume"
+                "since that job began. Restore them, or start again without `resume`"
             )
         if not self._job:
             self._discard()
@@ -73,29 +83,45 @@ class Journal:
     def keep_model(self, text: str) -> None:
         self._job["model"] = text
 
-    def task_shape(self, proposed: tuple[int, int]) -> tuple[int, int]:
+    def task_shape(self, proposed: tuple[int, int], seen: Seen) -> tuple[int, int]:
+        """That of the job as it began, which is now if it had not."""
         if not self._begun:
+            self._save(f"{self._notes}.npz", seen)
             self._job["shape"] = proposed
             self._files.pipe_file(f"{self._root}/job.json", json.dumps(self._job).encode())
         rows, columns = self._job["shape"]
         return rows, columns
 
+    def seen(self) -> Seen:
+        """By the passes before the map's."""
+        return self._load(f"{self._notes}.npz")[0]
+
     def finished(self) -> Iterator[Written]:
         for path in self._files.find(self._notes):
             with suppress(zipfile.BadZipFile, EOFError, ValueError):  # cut short: do it again
-                note = np.load(io.BytesIO(self._files.cat_file(path)))
-                window, place = (Window(*note[key].tolist()) for key in ("window", "place"))
-                sample = Sample(0, place, Block(note["pixels"], note["valid"]))
-                devices = frozenset(note["devices"].tolist())
-                yield Written(window, note["counts"], note["thinned"], [sample], devices)
+                seen, note = self._load(path)
+                window = Window(*note["window"].tolist())
+                yield Written(window, note["counts"], note["thinned"], seen)
 
     def record(self, written: Written) -> None:
-        (_, place, (pixels, valid)), note = written.samples[0], io.BytesIO()
-        arrays: dict[str, Any] = {"pixels": pixels, "valid": valid, "place": place}
-        arrays |= {"window": written.window, "counts": written.counts, "thinned": written.thinned}
-        np.savez(note, devices=sorted(written.devices), **arrays)
-        name = f"{written.window.top}-{written.window.left}.npz"
-        self._files.pipe_file(f"{self._notes}/{name}", note.getvalue())
+        window, counts, thinned, seen = written
+        path = f"{self._notes}/{window.top}-{window.left}.npz"
+        self._save(path, seen, window=window, counts=counts, thinned=thinned)
+
+    def _save(self, path: str, seen: Seen, **arrays: Any) -> None:
+        blocks, note = [block for _, block in seen.samples], io.BytesIO()
+        for index, block in enumerate(blocks):
+            arrays |= {f"pixels{index}": block.pixels, f"valid{index}": block.validity()}
+        corners = [(block.top, block.left) for block in blocks]
+        np.savez(note, seen=json.dumps([corners, [*seen.devices], [*seen.findings]]), **arrays)
+        self._files.pipe_file(path, note.getvalue())
+
+    def _load(self, path: str) -> tuple[Seen, Any]:
+        note = np.load(io.BytesIO(self._files.cat_file(path)))
+        corners, devices, findings = json.loads(str(note["seen"]))
+        blocks = (Block(note[f"pixels{i}"], note[f"valid{i}"], *at) for i, at in enumerate(corners))
+        samples = tuple((0, block) for block in blocks)
+        return Seen(samples, frozenset(devices), frozenset(Finding(*f) for f in findings)), note
 
     def _check_claim(self) -> None:
         """Where no lock keeps it out, a second run discards the chunks of the first."""

@@ -1,71 +1,108 @@
-"""All that a task needs of a model: small, hashable, and the same on every device."""
+"""What a map holds, as a task needs it: small, hashable, and the same on every device."""
 
 import threading
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
 
-from gpuhist.backends import Backend, load
-from gpuhist.core.blocks import Array, Block
-from gpuhist.core.rules import Cuts, Lookup, Matrix, Nearest, Projection, Rule
+from gpuhist.backends import Backend
+from gpuhist.core.blocks import Array, Block, Window
+from gpuhist.core.rules import Load, Lookup, Projection, Rule
+from gpuhist.engine.classifiers import Classifier, ColorClassifier, Thresholds
 
 # Labelling all 2**24 colours once costs what a table saves on about this many pixels.
+# `python -m benchmarks crossovers` times both sides.
 _TABLE_FROM = 24_000_000
 _table_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Labeller:
-    """Project; then compare to `thresholds`, or find the nearest of `points`; then smooth."""
+    """Project, classify and smooth."""
 
     projection: Projection | None
-    thresholds: tuple[float, ...] = ()
-    space: str | None = None
-    points: Matrix = ()
+    classifier: Classifier
     window: int = 1
     tabulated: bool = False
 
+    title, masked = "Labelling", False
+
+    @property
+    def halo(self) -> int:
+        return self.projection.halo if self.projection else 0
+
+    @property
+    def radius(self) -> int:
+        return self.window // 2
+
     @property
     def k(self) -> int:
-        return len(self.points) or len(self.thresholds) + 1
+        return self.classifier.k
 
     @property
     def majority(self) -> bool:
         """Colour classes have no order, so a median of them would mean nothing."""
-        return self.space is not None
+        return not isinstance(self.classifier, Thresholds)
 
     def for_job(self, pixels: int) -> "Labeller":
-        return replace(self, tabulated=True) if self.space and pixels >= _TABLE_FROM else self
+        tabulates = isinstance(self.classifier, ColorClassifier) and pixels >= _TABLE_FROM
+        return replace(self, tabulated=True) if tabulates else self
 
     def rule(self, backend: Backend) -> Rule:
-        if self.space is None:
-            return Cuts(backend.upload(np.array([self.thresholds], np.float64)))
         if not self.tabulated:
-            return Nearest(self.space, backend.upload(np.array(self.points, np.int32)))
+            return self.classifier.rule(backend)
         with _table_lock:
-            device = str(backend.xp.empty(0).device)
-            return Lookup(_color_table(backend.name, device, self.space, self.points))
+            return Lookup(_color_table(backend, str(backend.xp.empty(0).device), self.classifier))
 
-    def labels(self, backend: Backend, load: Callable[[Projection | None], Block]) -> Array:
-        """One cell's labels, not smoothed."""
+    def render(self, backend: Backend, load: Load) -> Block:
+        """One block's labels, not smoothed."""
         block = load(self.projection)
-        labels = backend.xp.empty(block.pixels.shape[:2], np.uint8)
-        backend.label(block, self.rule(backend), 1, False, 0, labels)
-        return labels
+        labels = backend.xp.empty(block.window.shape, np.uint8)
+        backend.label(block, self.rule(backend), window=1, majority=False, top=0, out=labels)
+        return Block(labels[..., None]).at(block.window)
+
+    def smooth(self, backend: Backend, labels: Block, own: Window) -> Block:
+        """The part `own` of a block of labels, whose rest only votes."""
+        rows = labels.window._replace(top=own.top, bottom=own.bottom)
+        out, top = backend.xp.empty(rows.shape, np.uint8), own.top - labels.top
+        backend.smooth(labels.pixels[..., 0], self.window, self.majority, top, out, classes=self.k)
+        return Block(out[..., None]).at(rows).within(own)
+
+
+@dataclass(frozen=True)
+class LevelMap:
+    """A projection's levels in place of labels, with 0 for nodata; in a file, perhaps `masked`."""
+
+    projection: Projection
+    masked: bool = False
+
+    title, halo, radius = "Writing", 0, 0
+
+    def for_job(self, pixels: int) -> "LevelMap":
+        return self
+
+    def render(self, backend: Backend, load: Load) -> Block:
+        block = load(self.projection)
+        if block.valid is None:
+            return block
+        return Block(block.pixels * block.valid[..., None], block.valid).at(block.window)
+
+
+Content = Labeller | LevelMap
 
 
 @lru_cache(maxsize=2)
-def _color_table(backend_name: str, device: str, space: str, points: Matrix) -> Array:
-    backend = load(backend_name)
-    xp, rule = backend.xp, Labeller(None, space=space, points=points).rule(backend)
+def _color_table(backend: Backend, device: str, classifier: Classifier) -> Array:
+    xp, rule = backend.xp, classifier.rule(backend)
     table, colors = xp.empty((256, 256, 256), np.uint8), xp.empty((16, 256, 256, 3), np.uint8)
     values = xp.arange(256, dtype=np.uint8)
     colors[..., 1], colors[..., 2] = values[:, None], values
     for red in range(0, 256, 16):
         colors[..., 0] = values[red : red + 16, None, None]
         out = table[red : red + 16].reshape(-1, 256)
-        backend.label(Block(colors.reshape(-1, 256, 3)), rule, 1, False, 0, out)
+        backend.label(
+            Block(colors.reshape(-1, 256, 3)), rule, window=1, majority=False, top=0, out=out
+        )
     backend.download(table[0, 0])  # synchronises: other threads' streams will read the table
     return table.reshape(-1)

@@ -1,42 +1,15 @@
 """How a mosaic is cut into tasks, and how much memory those take."""
 
 import math
-from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 
-from gpuhist.core.blocks import Window
+from gpuhist.core.blocks import Window, ceil_div
 from gpuhist.io.read.source import Raster, Source
 
-DEFAULT_MEMORY = 2 * 10**9
-RESERVED_BYTES = 400 * 10**6  # the interpreter, the libraries, GDAL's cache and the solver
 LARGEST_TASK = 1 << 27  # pixels
 MOST_DECODED = 1.3  # times the source, in one pass
 _TASK_COST = 1 << 22  # setting up and merging a task, in pixels
 _UNEVENNESS = 0.05  # how much longer the slowest task of a round takes
 _WIDEST_STRIPE = 1 << 15
-_OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-
-
-def memory_budget(asked: int | str | None, limit: int | None = None) -> int:
-    """What was asked for or the default, and never most of a container's, job's or worker's."""
-    limits = [limit] if limit else []
-    for path in _limit_files():
-        with suppress(OSError, ValueError):
-            limits.append(int(path.read_text()))
-    return min([int(asked or DEFAULT_MEMORY), *(size * 7 // 10 for size in limits)])
-
-
-def _limit_files() -> Iterator[Path]:
-    """Of this process's cgroup and those above it: SLURM limits the job, and runs a step in it."""
-    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
-        _, controllers, name = line.split(":", 2)
-        own = Path(name.lstrip("/"))
-        for group in (own, *own.parents):
-            if not controllers:  # cgroups v2
-                yield _CGROUP_ROOT / group / "memory.max"
-            elif "memory" in controllers.split(","):
-                yield _CGROUP_ROOT / "memory" / group / "memory.limit_in_bytes"
 
 
 def task_bytes(raster: Raster) -> int:
@@ -48,16 +21,12 @@ def task_bytes(raster: Raster) -> int:
     return one_block + max(100 * 10**6, stripe) + raster.reader_bytes
 
 
-def tasks_at_once(budget: int, one_task: int, threads: int) -> int:
-    return max(1, min(threads, (budget - RESERVED_BYTES) // one_task))
-
-
 def task_shape(
     raster: Raster, workers: int, tile: int = 1, halo: int = 0, largest: int = LARGEST_TASK
 ) -> tuple[int, int]:
     """The window that finishes a pass soonest. Its sides are multiples of `tile`, and it
     decodes whole chunks as far as `halo` pixels around itself."""
-    units = [_unit(cell, tile) for cell in raster.block_shape]
+    units = [_unit(side, tile) for side in raster.block_shape]
     down, across = (
         _splits(size, unit, min(chunk, size), halo, workers)
         for size, unit, chunk in zip(raster.shape, units, raster.chunk, strict=True)
@@ -67,13 +36,11 @@ def task_shape(
         (rows, row_parts, row_excess), (columns, column_parts, column_excess) = choice
         tasks, excess = row_parts * column_parts, row_excess * column_excess
         rounds = math.ceil(tasks / workers) + _UNEVENNESS * (workers > 1)
-        return (
-            max(rows * columns, largest),
-            max(columns, _WIDEST_STRIPE),
-            excess > MOST_DECODED and (tasks > workers or rows * columns < _TASK_COST),
-            rounds * (rows * columns * excess + _TASK_COST),
-            -columns,
-        )
+        too_large, too_wide = max(rows * columns, largest), max(columns, _WIDEST_STRIPE)
+        # Decoding much twice is worth it only to keep workers busy that would be idle.
+        wasteful = excess > MOST_DECODED and (tasks > workers or rows * columns < _TASK_COST)
+        duration = rounds * (rows * columns * excess + _TASK_COST)
+        return too_large, too_wide, wasteful, duration, -columns
 
     (rows, _, _), (columns, _, _) = min(((y, x) for y in down for x in across), key=cost)
     return rows, columns
@@ -107,22 +74,22 @@ def _occupied(source: Source, window: Window, units: tuple[int, int]) -> list[Wi
     return parts if saved > _TASK_COST * (len(parts) - 1) else [window]
 
 
-def _unit(cell: int, tile: int) -> int:
-    common = math.lcm(cell, tile)
-    return common if common <= 2 * max(cell, tile) else -(-cell // tile) * tile
+def _unit(side: int, tile: int) -> int:
+    common = math.lcm(side, tile)
+    return common if common <= 2 * max(side, tile) else ceil_div(side, tile) * tile
 
 
 def _splits(
     size: int, unit: int, chunk: int, halo: int, workers: int
 ) -> list[tuple[int, int, float]]:
     """Ways to cut one axis: the length, the number of parts, and how much more they decode."""
-    units = -(-size // unit)
+    units = ceil_div(size, unit)
     counts = {*range(1, 9), workers, 2 * workers, *(round(1.2**power) for power in range(12, 80))}
-    lengths = {-(-units // count) * unit for count in counts} | {unit}
+    lengths = {ceil_div(units, count) * unit for count in counts} | {unit}
     splits = []
     for length in sorted(lengths):
-        parts = -(-size // length)
-        aligned = 2 * -(-halo // chunk) * chunk
+        parts = ceil_div(size, length)
+        aligned = 2 * ceil_div(halo, chunk) * chunk
         each_seam = aligned if length % chunk == 0 else chunk + 2 * halo
         splits.append((length, parts, 1 + (parts - 1) * each_seam / size))
     return splits

@@ -1,18 +1,38 @@
-"""A thinned copy of an image, gathered during a pass that was needed anyway."""
+"""What tasks see on their way through an image, and the thinned copy that it makes."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from gpuhist.core.blocks import Block, HostArray, Window
+from gpuhist.core.blocks import Block, HostArray
 from gpuhist.io.meaning.bands import color_bands
+from gpuhist.io.meaning.inference import Finding
 from gpuhist.io.meaning.validity import Selection, pack
+from gpuhist.io.read.assembly import pasted
 from gpuhist.io.read.source import Raster
 
 _PIXELS = 400_000
 _VALUES = 8 * _PIXELS
 _LONGEST_SIDE = 2048
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What a pass gives beside its result. `samples` are blocks of previews, by image."""
+
+    samples: tuple[tuple[int, Block], ...] = ()
+    devices: frozenset[str] = frozenset()
+    findings: frozenset[Finding] = frozenset()
+
+    def __add__(self, other: "Seen") -> "Seen":
+        samples, devices = self.samples + other.samples, self.devices | other.devices
+        return Seen(samples, devices, self.findings | other.findings)
+
+    @property
+    def device(self) -> str:
+        return "+".join(sorted(self.devices))
 
 
 def sample_step(rasters: Sequence[Raster], bands: int) -> int:
@@ -23,25 +43,19 @@ def sample_step(rasters: Sequence[Raster], bands: int) -> int:
 
 
 class Preview:
-    """Every `step`th row and column of the selected bands, and of the labels once known."""
+    """Every `step`th row and column of the bands in use, and of any others that show colour."""
 
-    def __init__(self, raster: Raster, selection: Selection, step: int) -> None:
-        self.step, self.window = step, raster.window.thinned(step)
-        bands = selection.bands + selection.shown
-        self._used = len(selection.bands)
+    def __init__(
+        self, raster: Raster, selection: Selection, step: int, samples: Sequence[Block]
+    ) -> None:
+        block = pasted(raster.window.thinned(step), samples, selection, raster.dtype)
+        self.step, self.valid = step, block.validity()
+        self.pixels: HostArray = block.pixels
+        bands, self._used = selection.bands + selection.shown, len(selection.bands)
         colors = color_bands(raster.roles)
         if not (colors and set(colors) <= set(bands)):
             colors = bands if self._used == 3 else None
         self._colors = None if colors is None else [bands.index(band) for band in colors]
-        self.pixels = np.zeros(
-            (*self.window.shape, len(bands)), selection.working_dtype(raster.dtype)
-        )
-        self.valid = np.zeros(self.window.shape, bool)
-        self.labels = np.zeros(self.window.shape, np.uint8)
-
-    def paste(self, window: Window, block: Block) -> None:
-        self.pixels[window.slices] = block.pixels
-        self.valid[window.slices] = True if block.valid is None else block.valid
 
     @property
     def used(self) -> HostArray:

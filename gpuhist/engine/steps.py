@@ -17,18 +17,16 @@ from gpuhist.backends.tallies import (
     from_keys,
 )
 from gpuhist.core.blocks import Block, HostArray
-from gpuhist.core.rules import Bins, Fences, Projection, has_levels
-from gpuhist.engine.labeller import Labeller
+from gpuhist.core.rules import Bins, Fences, Load, Projection, has_levels
+from gpuhist.engine.labeller import Content, Labeller
 from gpuhist.io.meaning.validity import inside
-
-Load = Callable[[Projection | None], Block]  # one cell's pixels, or their projection
 
 
 class Share(NamedTuple):
-    """One task's cells, and their number of pixels."""
+    """One task's blocks, and their number of pixels."""
 
     backend: Backend
-    cells: Iterable[Load]
+    blocks: Iterable[Load]
     pixels: int
 
 
@@ -51,7 +49,7 @@ def _valid_count(backend: Backend, block: Block) -> int:
 def _projected(
     backend: Backend, load: Load, projection: Projection | None, fences: Fences | None
 ) -> tuple[Block, int]:
-    """A cell's projected pixels with the strays made invalid, and the number of those."""
+    """A block's projected pixels with the outliers made invalid, and the number of those."""
     if fences is None:
         return load(projection), 0
     judged = load(projection if fences.projected else None)
@@ -66,26 +64,27 @@ def _sum(parts: Iterable[Any]) -> Any:
 
 
 def moments(share: Share, origin: HostArray, products: bool, fences: Fences | None) -> Moments:
-    blocks = (_without_outliers(load, fences) for load in share.cells)
+    blocks = (_without_outliers(load, fences) for load in share.blocks)
     total: Moments = _sum(Moments.of(*share.backend.moments(b, origin, products)) for b in blocks)
     return total
 
 
 def class_moments(share: Share, labeller: Labeller, fences: Fences | None) -> Several[Moments]:
-    def of_cell(load: Load) -> Several[Moments]:
+    def of_block(load: Load) -> Several[Moments]:
         block = _without_outliers(load, fences)
-        labels, origin = labeller.labels(share.backend, load), np.zeros(block.pixels.shape[2])
+        labels = labeller.render(share.backend, load).pixels[..., 0]
+        origin = np.zeros(block.pixels.shape[2])
         if block.valid is not None:
             labels *= block.valid
         classes = (Block(block.pixels, labels == label + 1) for label in range(labeller.k))
         return Several(Moments.of(*share.backend.moments(b, origin, False)) for b in classes)
 
-    total: Several[Moments] = _sum(map(of_cell, share.cells))
+    total: Several[Moments] = _sum(map(of_block, share.blocks))
     return total
 
 
 def square_range(share: Share, center: Sequence[float], fences: Fences | None) -> Extent:
-    blocks = (_without_outliers(load, fences) for load in share.cells)
+    blocks = (_without_outliers(load, fences) for load in share.blocks)
     return sum((Extent(*share.backend.square_range(b, center)) for b in blocks), Extent())
 
 
@@ -95,7 +94,7 @@ def count_buckets(
     backend = share.backend
     tables = [backend.xp.zeros((1 << BUCKET_BITS, 3), np.uint64) for _ in probes]
     keys = [probe.keys() for probe in probes]
-    for load in share.cells:
+    for load in share.blocks:
         block, _ = _projected(backend, load, projection, fences)
         for probe, limits, table in zip(probes, keys, tables, strict=True):
             backend.count_buckets(block, probe.band, limits, table)
@@ -113,7 +112,7 @@ def count(share: Share, projection: Projection | None, bins: Bins, fences: Fence
     """Count values into bins. Several bands of levels are pooled."""
     backend, strays = share.backend, 0
     counts = backend.xp.zeros((1, bins.size), np.int64)
-    for load in share.cells:
+    for load in share.blocks:
         (values, valid), left_out = _projected(backend, load, projection, fences)
         strays += left_out
         if valid is not None and values.shape[2] > 1:
@@ -129,7 +128,7 @@ def count_colors(share: Share, projection: Projection | None, fences: Fences | N
     backend = share.backend
     parts: list[Counts] = []
     counter, held, strays = backend.color_counter(share.pixels), 0, 0
-    for load in share.cells:
+    for load in share.blocks:
         block, left_out = _projected(backend, load, projection, fences)
         if held > _COUNTER_LIMIT:
             codes, counts = counter.collect()
@@ -140,3 +139,14 @@ def count_colors(share: Share, projection: Projection | None, fences: Fences | N
         strays += left_out
     codes, counts = counter.collect()
     return sum(parts, Counts(counts, codes, strays))
+
+
+def render_each(content: Content, share: Share) -> list[HostArray]:
+    """The loops of a map, with each block as an image of its own, for a trial."""
+    backend, maps = share.backend, []
+    for load in share.blocks:
+        block = content.render(backend, load)
+        if isinstance(content, Labeller) and content.radius:
+            block = content.smooth(backend, block, block.window)
+        maps.append(backend.download(block.pixels))
+    return maps

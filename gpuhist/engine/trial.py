@@ -18,7 +18,7 @@ import numpy as np
 from gpuhist import backends
 from gpuhist.backends import Backend
 from gpuhist.core.blocks import Block, Window
-from gpuhist.core.rules import has_levels
+from gpuhist.core.rules import Load, has_levels
 from gpuhist.engine import steps
 from gpuhist.engine.steps import Share, Step, T
 from gpuhist.errors import DeviceError
@@ -51,17 +51,17 @@ class Trial:
     def run(
         self,
         task: Callable[[Backend], T],
-        step: Step[Any],
+        step: Step[object],
         read: Callable[[Window], Block],
-        cell: Window,
+        tried: Window,
     ) -> T:
         """Run `task` on the better device, and again on the CPU if `auto`'s GPU fails it.
 
-        `step` runs the same loops as the task, and is tried on the host block `read(cell)`.
+        `step` runs the same loops as the task, and is tried on the host block `read(tried)`.
         """
         if self.device != "auto":
             return task(backends.choose(self.device))
-        if self.pixels >= LEAST_BLOCKS * cell.size and self._gpu_wins(step, partial(read, cell)):
+        if self.pixels >= LEAST_BLOCKS * tried.size and self._gpu_wins(step, partial(read, tried)):
             try:
                 return task(backends.load("cuda"))
             except DeviceError as error:
@@ -69,7 +69,7 @@ class Trial:
                     _give_up(str(error.__cause__ or error))
         return task(backends.load("cpu"))
 
-    def _gpu_wins(self, step: Step[Any], read: Callable[[], Block]) -> bool:
+    def _gpu_wins(self, step: Step[object], read: Callable[[], Block]) -> bool:
         if not _has_cupy():
             return False
         with _one_at_a_time:
@@ -83,7 +83,7 @@ class Trial:
                 verdict.append(self._is_worth_holding(step, block) and self._hold(step, block))
             return verdict[0]
 
-    def _is_worth_holding(self, step: Step[Any], block: Block) -> bool:
+    def _is_worth_holding(self, step: Step[object], block: Block) -> bool:
         sums = getattr(step, "func", None) in (steps.moments, steps.class_moments)
         if sums and not has_levels(block.pixels.dtype):
             return False  # rounded sums depend on their order, and the map must not on a clock
@@ -94,7 +94,7 @@ class Trial:
         _process.cpu_seconds += seconds
         return _process.cpu_seconds >= START_SECONDS
 
-    def _hold(self, step: Step[Any], block: Block) -> bool:
+    def _hold(self, step: Step[object], block: Block) -> bool:
         if reason := backends.why_no_cuda():
             return _give_up(reason)
         (expected, *_), cpu_seconds = self._race(backends.load("cpu"), step, block)
@@ -141,10 +141,8 @@ def _give_up(reason: str) -> bool:
     return False
 
 
-def _repeated(
-    backend: Backend, block: Block, times: int, clock: list[float]
-) -> Iterator[steps.Load]:
-    """One block as a share's cells. The clock starts after the first, which may compile."""
+def _repeated(backend: Backend, block: Block, times: int, clock: list[float]) -> Iterator[Load]:
+    """One block as a share's blocks. The clock starts after the first, which may compile."""
     for _ in range(times):
         yield partial(backends.brought, block, backend)
         backend.synchronize()
@@ -155,16 +153,16 @@ class _Timed(Exception):
     """Ends a step whose result is not wanted."""
 
 
-def _cpu_seconds(step: Step[Any], block: Block, pixels: int) -> float:
+def _cpu_seconds(step: Step[object], block: Block, pixels: int) -> float:
     cpu = backends.load("cpu")
     clock: list[float] = []
 
-    def cells() -> Iterator[steps.Load]:
+    def blocks() -> Iterator[Load]:
         yield from _repeated(cpu, block, 2, clock)
         raise _Timed
 
     with suppress(_Timed):
-        step(Share(cpu, cells(), pixels))
+        step(Share(cpu, blocks(), pixels))
     return clock[1] - clock[0]
 
 

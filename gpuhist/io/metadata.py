@@ -7,7 +7,7 @@ import numpy as np
 from gpuhist.core.blocks import Window
 from gpuhist.core.locations import shown, suffix
 from gpuhist.errors import InputError, StorageError
-from gpuhist.io.read.source import reading
+from gpuhist.io.storage.access import reading
 from gpuhist.io.storage.staging import is_map_store, load_bytes
 
 MAP_SUFFIXES = (".tif", ".tiff", ".zarr", ".png")

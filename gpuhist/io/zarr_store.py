@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import zarr
 
-from gpuhist.core.locations import filesystem, is_remote, shown, split
+from gpuhist.core.locations import is_remote, shown, split
 from gpuhist.errors import InputError, Notice, SeveralArraysError
+from gpuhist.io.storage.access import filesystem
 from gpuhist.io.zarr_georeference import declared_transform
 
 

@@ -1,4 +1,4 @@
-"""Comparing a class map with the truth, a cell at a time."""
+"""Comparing a class map with the truth, a block at a time."""
 
 import re
 from collections import Counter
@@ -13,8 +13,8 @@ import numpy as np
 
 from gpuhist.core.blocks import HostArray, Window
 from gpuhist.engine import plan
-from gpuhist.engine.runners.base import Channel, Part, runner_for
-from gpuhist.engine.runners.threads import cores, in_parallel
+from gpuhist.engine.runners import runner_for
+from gpuhist.engine.runners.base import Channel, no_progress
 from gpuhist.errors import InputError, OptionError
 from gpuhist.io.meaning.validity import Selection
 from gpuhist.io.read.arrays import Held
@@ -45,15 +45,9 @@ def compare(labels: Any, truth: Any, ignore: Ignored) -> Scores:
         ours.raster, theirs.raster, key=lambda r: (bool(r.files), r.sequential, r.block_shape[1])
     )
     work = partial(_count_pairs, ours, theirs, raster.block_shape)
-    if raster.files:
-        runner = runner_for(None, None, plan.task_bytes(raster))
-        shape = raster.shape if raster.sequential else plan.task_shape(raster, runner.workers)
-        parts = [Part(0, window) for window in raster.window.split(*shape)]
-        pairs = runner.total(
-            lambda part, channel: work([part.window], channel), parts, lambda _: None
-        )
-    else:
-        pairs = sum(in_parallel(work, raster.window.split(*raster.block_shape), cores()), Counter())
+    runner = runner_for(None, None, plan.task_bytes(raster))
+    shape = raster.shape if raster.sequential else plan.task_shape(raster, runner.workers)
+    pairs = runner.total(work, raster.window.split(*shape), no_progress("", 0))
 
     kept = {pair: n for pair, n in pairs.items() if pair[0] != 0 and pair[1] not in ignored}
     if not kept:
@@ -120,17 +114,16 @@ def _ignored(ignore: Any, is_color: bool) -> set[float]:
 def _count_pairs(
     ours: _Map,
     theirs: _Map,
-    cell: tuple[int, int],
-    windows: Iterable[Window],
-    channel: Channel | None = None,
+    shape: tuple[int, int],
+    window: Window,
+    channel: Channel,
 ) -> Counter[tuple[float, float]]:
     pairs: Counter[tuple[float, float]] = Counter()
     with ExitStack() as stack:
         readers = [stack.enter_context(side.open()) for side in (ours, theirs)]
-        for piece in (piece for window in windows for piece in window.split(*cell)):
-            if channel:
-                channel.check()
-            blocks = [read(piece) for read in readers]
+        for part in window.split(*shape):
+            channel.check()
+            blocks = [read(part) for read in readers]
             masks = [block.valid for block in blocks if block.valid is not None]
             valid = np.all(masks, axis=0) if masks else Ellipsis
             numbers, rows = _distinct(blocks[0].pixels[valid], ours.raster)

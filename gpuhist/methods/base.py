@@ -17,7 +17,7 @@ from gpuhist.io.meaning.bands import Roles, color_bands
 from gpuhist.methods.outliers import Ranges, find_ranges
 
 DEFAULT_BINS = 1 << 16
-_FAR = 16  # standard deviations: nearer than this, no pixel is a stray
+_FAR = 16  # standard deviations: nearer than this, no pixel is an outlier
 _FEW_BANDS = 16
 _OTHER_UNITS = 10  # times the size of the other bands' values
 
@@ -75,7 +75,7 @@ def without_outliers(
 ) -> Scale:
     """`measure` gives a scale, and the range of values that it covers in the input's units.
 
-    16-bit pixels are searched for strays only if that range is suspect, which spares a pass.
+    16-bit pixels are searched for outliers only if that range is suspect, which spares a pass.
     """
     origin, suspect = np.zeros(scan.bands), scan.dtype.itemsize > 1 and settings.clip
     if not has_levels(scan.dtype) or (suspect and scan.bands > _FEW_BANDS and not products):

@@ -7,7 +7,7 @@ from gpuhist.methods.base import Method, bands_with_roles, index_scale, require_
 
 
 def calibrate(scan: Scan, settings: Settings) -> Scale:
-    require_bands(scan, (2,), "ndvi needs two bands, near infrared and red (--bands 4,1)")
+    require_bands(scan, (2,), "ndvi needs two bands, near infrared and red as in `bands=(4, 1)`")
     return index_scale(scan, settings, ((1.0, -1.0), (1.0, 1.0)), low=-1.0, high=1.0)
 
 

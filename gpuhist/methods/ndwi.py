@@ -7,7 +7,7 @@ from gpuhist.methods.base import Method, bands_with_roles, index_scale, require_
 
 
 def calibrate(scan: Scan, settings: Settings) -> Scale:
-    require_bands(scan, (2,), "ndwi needs two bands, green and near infrared (--bands 2,4)")
+    require_bands(scan, (2,), "ndwi needs two bands, green and near infrared as in `bands=(2, 4)`")
     return index_scale(scan, settings, ((1.0, -1.0), (1.0, 1.0)), low=-1.0, high=1.0)
 
 

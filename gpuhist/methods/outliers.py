@@ -62,7 +62,7 @@ def exposed(buckets: Buckets) -> Buckets:
 
 
 def without_far_levels(counts: Array, k: int, xp: Any) -> Array:
-    """Rows of counts of 16-bit levels without their strays, unless too few levels would be left.
+    """Rows of counts of 16-bit levels without their outliers, unless too few levels would be left.
     On a GPU, this does not synchronise."""
     ends = xp.cumsum(counts, axis=1)
     last = ends[:, -1:] - 1

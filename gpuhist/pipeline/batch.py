@@ -8,17 +8,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from gpuhist import backends
-from gpuhist.core.locations import each, is_remote, shown, suffix
+from gpuhist.core.locations import is_remote, shown, suffix
 from gpuhist.core.settings import Settings
-from gpuhist.engine.runners.base import Progress, client_for
-from gpuhist.engine.scans.inputs import stored_scan
+from gpuhist.engine.runners import client_for
+from gpuhist.engine.runners.base import Client, Progress
 from gpuhist.engine.scans.stored import UnreadableImagesError
 from gpuhist.errors import InputError, Notice, OptionError, OutputExistsError, StorageError
+from gpuhist.inputs.scans import stored_scan
 from gpuhist.io import metadata
 from gpuhist.io.read.opening import open_image
+from gpuhist.io.storage.access import each
 from gpuhist.io.storage.listing import Inputs, expand, is_zarr, locations
 from gpuhist.io.storage.staging import exists, load_bytes, save_bytes, writing
 from gpuhist.pipeline.batch_jobs import failed_row, run_jobs, stored_tags
@@ -46,7 +47,9 @@ def run_batch(
     outputs = [f"{target}/{name}" for name in _output_names(sources, images, format)]
     summary = f"{target}/{SUMMARY}"
     if exists(summary) and not overwrite and ",".join(COLUMNS).encode() not in load_bytes(summary):
-        raise OutputExistsError(f"{shown(summary)} is not a batch's; use --overwrite to replace it")
+        raise OutputExistsError(
+            f"{shown(summary)} is not a batch's; use `overwrite=True` to replace it"
+        )
 
     with client_for(settings.scheduler) as client:
         if client is None:
@@ -58,7 +61,7 @@ def run_batch(
         if common and not overwrite and (others := _of_other_models(outputs, common)):
             refusal = (
                 f"{shown(others[0])} exists, from another model, so class numbers would differ "
-                "between maps; use --overwrite to replace them all, or choose another folder"
+                "between maps; use `overwrite=True` to replace them all, or choose another folder"
             )
             failures = dict.fromkeys(images, refusal) | failures
         with writing(target):
@@ -167,7 +170,7 @@ def _clashes(images: Sequence[str], outputs: Sequence[str]) -> dict[str, str]:
 def _fit_on_all(
     images: Sequence[str],
     settings: Settings,
-    client: Any,
+    client: Client | None,
     progress: Progress | None,
     failures: dict[str, str],
 ) -> Model | None:
@@ -180,8 +183,9 @@ def _fit_on_all(
             failures[image] = str(error)
     while sources:
         try:
-            scan = stored_scan(list(sources.values()), settings, None, client, progress)
-            scan.keeps = False
+            scan = stored_scan(
+                list(sources.values()), settings, None, client=client, progress=progress
+            )
             snapshot = Snapshot((), *(source.raster for source in sources.values()))
             with snapshot.unchanged():
                 return fit_stored(scan, settings)

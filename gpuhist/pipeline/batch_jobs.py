@@ -3,26 +3,17 @@
 import json
 import os
 from collections.abc import Sequence
-from contextlib import closing, suppress
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 from gpuhist import methods
-from gpuhist.core.blocks import Window
 from gpuhist.core.locations import is_remote, shown
-from gpuhist.engine.plan import memory_budget
-from gpuhist.engine.runners.base import (
-    Advance,
-    Channel,
-    Part,
-    Progress,
-    local_threads,
-    no_progress,
-    runner_for,
-)
-from gpuhist.engine.runners.processes import PROCESS_BYTES, in_processes
+from gpuhist.engine.runners import runner_for
+from gpuhist.engine.runners.base import Advance, Channel, Client, Progress, no_progress
+from gpuhist.engine.runners.machine import cores, memory_budget
+from gpuhist.engine.runners.processes import PROCESS_BYTES, ProcessRunner
 from gpuhist.errors import GpuhistError, InputError, OutputExistsError
 from gpuhist.io import metadata
 from gpuhist.io.storage.staging import exists, writing
@@ -33,51 +24,53 @@ from gpuhist.results.model import Model
 
 _ONE_IMAGE_BYTES = 200 * 10**6
 _SMALL_FILE_BYTES = 4 * 10**6
+# `python -m benchmarks crossovers` times both sides.
 _PROCESSES_FROM = 300  # fewer images do not repay their start
 
 
-@dataclass(frozen=True)
-class _EachImage:
-    jobs: Sequence[Job]
-    added: Sequence[Method]
-
-    def __call__(self, part: Part, channel: Channel) -> None:
-        def stoppable(title: str, pixels: int) -> Any:
-            return lambda done: channel.check()
-
-        channel.check()
-        for method in self.added:
-            methods.METHODS[method.name] = method
-        channel.send((part.image, _process(self.jobs[part.image], None, stoppable, threads=1)))
-        channel.advance(1)
+class _Image(NamedTuple):
+    number: int
+    job: Job
+    size: int = 1
 
 
-def run_jobs(jobs: Sequence[Job], client: Any, progress: Progress | None) -> list[BatchRow]:
+def _each_image(added: Sequence[Method], image: _Image, channel: Channel) -> None:
+    def stoppable(title: str, pixels: int) -> Advance:
+        return lambda done: channel.check()
+
+    channel.check()
+    for method in added:
+        methods.METHODS[method.name] = method
+    channel.send((image.number, _process(image.job, None, stoppable, threads=1)))
+    channel.advance(1)
+
+
+def run_jobs(
+    jobs: Sequence[Job], client: Client | None, progress: Progress | None
+) -> list[BatchRow]:
     """Many images run side by side; a few run in turn, each on all workers."""
     if not jobs:
         return []
     runner = runner_for(client, jobs[0].settings.memory, _ONE_IMAGE_BYTES)
     if len(jobs) < 2 * runner.workers:
         return [_process(job, client, progress) for job in jobs]
-    advance = (progress or no_progress)("Images", len(jobs))
     added = _added_methods(jobs[0])
     # A new process lacks the program's own methods, and whatever state they rely on.
     if client is None and not added and (count := _useful_processes(jobs)) > 1:
-        return _in_processes(jobs, count, advance)
+        runner = ProcessRunner(count)
     rows: dict[int, BatchRow] = {}
 
     def receive(message: tuple[int, BatchRow]) -> None:
-        index, row = message
-        if client and row.status != "failed" and not exists(jobs[index].target):
-            row = failed_row(
-                jobs[index],
-                "a worker wrote its map where the client cannot see it; use shared storage",
-            )
-        rows[index] = row
+        number, row = message
+        if client and row.status != "failed" and not exists(jobs[number].target):
+            unseen = "a worker wrote its map where the client cannot see it; use shared storage"
+            row = failed_row(jobs[number], unseen)
+        rows[number] = row
 
-    parts = [Part(index, Window(0, 0, 1, 1)) for index in range(len(jobs))]
-    runner.stream(_EachImage(jobs, added), parts, advance, receive)
-    return [rows[index] for index in range(len(jobs))]
+    images = [_Image(number, job) for number, job in enumerate(jobs)]
+    advance = (progress or no_progress)("Images", len(jobs))
+    runner.stream(partial(_each_image, added), images, advance, receive)
+    return [rows[number] for number in range(len(jobs))]
 
 
 def _added_methods(job: Job) -> list[Method]:
@@ -88,22 +81,13 @@ def _added_methods(job: Job) -> list[Method]:
     return [] if method is None or method in built_in else [method]
 
 
-def _in_processes(jobs: Sequence[Job], count: int, advance: Advance) -> list[BatchRow]:
-    work, rows = partial(_process, client=None, progress=None, threads=1), []
-    with closing(in_processes(work, jobs, count)) as made:
-        for row in made:
-            rows.append(row)
-            advance(1)
-    return rows
-
-
 def _useful_processes(jobs: Sequence[Job]) -> int:
     settings, paths = jobs[0].settings, [Path(job.images[0]) for job in jobs]
     if len(jobs) < _PROCESSES_FROM or settings.device == "cuda" or is_remote(jobs[0].target):
         return 0
     if not all(os.path.isfile(p) and p.stat().st_size <= _SMALL_FILE_BYTES for p in paths):  # noqa: PTH113 (it never raises)
         return 0
-    return min(local_threads(), memory_budget(settings.memory) // PROCESS_BYTES - 1)
+    return min(cores(), memory_budget(settings.memory) // PROCESS_BYTES - 1)
 
 
 def stored_tags(target: str) -> dict[str, str]:
@@ -115,7 +99,7 @@ def stored_tags(target: str) -> dict[str, str]:
 
 
 def _process(
-    job: Job, client: Any, progress: Progress | None, threads: int | None = None
+    job: Job, client: Client | None, progress: Progress | None, threads: int | None = None
 ) -> BatchRow:
     try:
         stored = stored_tags(job.target)
@@ -129,7 +113,9 @@ def _process(
         else:
             fault = "exists, from another input or other settings"
         if stored and not job.overwrite:
-            raise OutputExistsError(f"{shown(job.target)} {fault}; use --overwrite to replace it")
+            raise OutputExistsError(
+                f"{shown(job.target)} {fault}; use `overwrite=True` to replace it"
+            )
         if not is_remote(job.target):
             with writing(job.target):
                 Path(job.target).parent.mkdir(parents=True, exist_ok=True)
@@ -146,9 +132,15 @@ def _made(
     counts: list[int],
     device: str | None,
 ) -> BatchRow:
-    thresholds = None if model.thresholds is None else model.thresholds.tolist()
-    found = model.method, model.k, device, model.centers.tolist(), thresholds, counts
-    return BatchRow(shown(job.images[0]), shown(job.target), status, None, *found)
+    found = {key: model._summary()[key] for key in ("method", "k", "centers", "thresholds")}
+    return BatchRow(
+        input=shown(job.images[0]),
+        output=shown(job.target),
+        status=status,
+        device=device,
+        counts=counts,
+        **found,
+    )
 
 
 def failed_row(job: Job, message: str) -> BatchRow:

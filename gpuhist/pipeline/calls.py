@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 from gpuhist import backends
 from gpuhist.core.locations import PathLike
 from gpuhist.core.settings import Settings
+from gpuhist.engine.labeller import LevelMap
 from gpuhist.engine.runners.base import Progress
-from gpuhist.engine.scans.arrays import ArrayScan
 from gpuhist.engine.scans.base import Scan
-from gpuhist.engine.scans.inputs import array_scan, hold, reading_like
 from gpuhist.errors import OptionError
+from gpuhist.inputs.scans import array_scan, hold, reading_like
 from gpuhist.io.read.kinds import saved_histogram
 from gpuhist.io.storage.listing import names_files
 from gpuhist.pipeline import fitting, job, segmenting
@@ -19,13 +19,13 @@ from gpuhist.results.model import Model
 
 class Fitted(NamedTuple):
     model: Model
-    device: str | None  # None for a Dask array, whose chunks each choose
+    device: str  # of files, or of the solver
 
 
 def histogram(
     source: Any, settings: Settings, like: Histogram | Model | None, progress: Progress | None
 ) -> Histogram:
-    binning = like.binning if like else None
+    binning = like._binning if like else None
     if binning and (
         settings.given("bins", "clip") or settings.method not in ("auto", binning.method)
     ):
@@ -39,7 +39,7 @@ def histogram(
         else:
             binning.check_input("histogram", scan.name, scan.bands, scan.dtype)
             found, counted = binning, scan
-        counts = fitting.count(counted, found)
+        counts = Histogram._of(counted, found)
         fitting.tell(scan, counts.strays)
         return counts
 
@@ -57,17 +57,14 @@ def fit(source: Any, settings: Settings, progress: Progress | None) -> Fitted:
         return Fitted(fitting.fit_histogram(source, settings), device)
     if names_files(source):
         with job.counting(source, settings, None, progress) as stored:
-            return Fitted(job.fit_stored(stored, settings), stored.device)
+            return Fitted(job.fit_stored(stored, settings), stored.seen.device)
     scan = array_scan(hold(source, settings), settings)
-    if not isinstance(scan, ArrayScan):
-        return Fitted(fitting.fit_scan(scan, settings), None)
-    with scan.session():
-        return Fitted(fitting.fit_scan(scan, settings, scan.backend), scan.backend.name)
+    return Fitted(fitting.fit_scan(scan, settings), scan.backend.name)
 
 
 def segment(image: Any, settings: Settings, model: Model | PathLike | None) -> Any:
     if given := job.given_model(model, settings):
-        return given.label(image, settings)
+        return given._label(image, settings)
     held = hold(image, settings)
     return held.wrap(segmenting.segment_scan(array_scan(held, settings), settings), 0)
 
@@ -77,6 +74,6 @@ def distance_map(image: Any, settings: Settings) -> Any:
     scan = array_scan(held, settings)
     projection = fitting.calibrate(scan, settings)[0].scale.projection
     assert projection
-    levels = scan.level_map(projection)
+    levels = scan.render(LevelMap(projection))
     fitting.tell(scan)
     return held.wrap(levels, None)

@@ -3,19 +3,21 @@
 import json
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from gpuhist.core.binning import Binning
 from gpuhist.core.locations import PathLike, shown
 from gpuhist.core.settings import Settings
 from gpuhist.engine.journal import Journal
-from gpuhist.engine.runners.base import Progress, client_for
+from gpuhist.engine.labeller import LevelMap
+from gpuhist.engine.runners import client_for
+from gpuhist.engine.runners.base import Client, Progress
 from gpuhist.engine.scans.base import no_valid_pixels
-from gpuhist.engine.scans.inputs import reading_like, stored_scan
 from gpuhist.engine.scans.stored import StoredScan
-from gpuhist.engine.writing import LevelMap, write_map
+from gpuhist.engine.writing import write_map
 from gpuhist.errors import OptionError
+from gpuhist.inputs.scans import reading_like, stored_scan
 from gpuhist.io import metadata
 from gpuhist.io.read.opening import open_array, open_mosaic, open_to_count
 from gpuhist.io.storage.listing import Inputs
@@ -23,7 +25,6 @@ from gpuhist.io.write.sink import Legend, MapFormat, Sink
 from gpuhist.pipeline import fitting
 from gpuhist.pipeline.identity import Snapshot
 from gpuhist.pipeline.outputs import check_output, output
-from gpuhist.results import palette
 from gpuhist.results.model import Model
 from gpuhist.results.result import Result
 
@@ -44,15 +45,14 @@ def counting(
     with client_for(settings.scheduler) as client:
         sources = open_to_count(inputs, settings)
         snapshot = Snapshot((), *(source.raster for source in sources))
-        scan = stored_scan(sources, settings, like, client, progress)
-        scan.keeps = like is None and not fitting.has_table(scan)  # else one pass is all
+        scan = stored_scan(sources, settings, like, client=client, progress=progress)
         with snapshot.unchanged():
             yield scan
 
 
 def fit_stored(scan: StoredScan, settings: Settings) -> Model:
     model = fitting.fit_scan(scan, settings)
-    return replace(model, colors=palette.mean_colors(model, scan.previews))
+    return model._with_colors(scan.previews(scan.seen))
 
 
 @dataclass(frozen=True)
@@ -72,11 +72,11 @@ class Job:
 
     @property
     def _reading(self) -> Settings:
-        return reading_like(self.settings, self.model.binning if self.model else None)
+        return reading_like(self.settings, self.model._binning if self.model else None)
 
     def segment(
         self,
-        client: Any,
+        client: Client | None,
         progress: Progress | None,
         threads: int | None = None,
         in_batch: bool = False,
@@ -84,45 +84,41 @@ class Job:
         model, settings = self.model, self.settings
         scan, snapshot = self._scan(client, progress, threads)
         if model:
-            model.binning.check_input("model", scan.name, scan.bands, scan.dtype)
-        raster, preview = scan.raster, scan.previews[0]
-        with self._output(snapshot, MapFormat("labels", raster.shape, raster.georeference)) as (
-            sink,
-            journal,
-        ):
+            model._binning.check_input("model", scan.name, scan.bands, scan.dtype)
+        map_format = MapFormat("labels", scan.raster.shape, scan.raster.georeference)
+        with self._output(snapshot, map_format) as (sink, journal):
             if journal and journal.model:
                 model = Model.from_json(journal.model)
             model = model or fit_stored(scan, settings)
             if journal:
                 journal.keep_model(model.to_json())
-            counts = write_map(scan, model.labeller(settings.smooth), sink, journal)[
-                1 : model.k + 1
-            ]
+            mapped = write_map(scan, model._labeller(settings.smooth), sink, journal)
+            counts, preview = mapped.counts[1 : model.k + 1], mapped.preview
+            if not counts.any():
+                raise no_valid_pixels(scan.name)
             if self.model:
-                if not counts.any():
-                    raise no_valid_pixels(scan.name)
-                model.note_misfit(scan, preview.used[preview.valid])
-            fitting.tell(scan)
-            if model.colors is None:
-                model = replace(model, colors=palette.mean_colors(model, [preview]))
+                model._note_misfit(scan, preview.used[preview.valid])
+            scan.meaning.tell(mapped.seen.findings)
+            if model._colors is None:
+                model = model._with_colors([preview])
             tags = {metadata.MODEL: model.to_json(), metadata.COUNTS: json.dumps(counts.tolist())}
             if in_batch and (fingerprint := snapshot.fingerprint(settings, self.model)):
                 tags[metadata.JOB] = fingerprint
-            sink.finish(Legend(palette.own_colors(model).tolist(), tags))
+            sink.finish(Legend(model.colors.tolist(), tags))
         return Result(
             model=model,
             counts=counts,
             output=shown(self.target),
-            device=scan.device,
-            smooth=settings.smooth,
-            source=raster,
-            preview=preview,
+            device=mapped.seen.device,
             bands=scan.meaning.numbers,
             band_names=scan.meaning.names,
             notes=tuple(scan.meaning.notes),
+            _smooth=settings.smooth,
+            _source=scan.raster,
+            _mapped=mapped,
         )
 
-    def distance(self, client: Any, progress: Progress | None) -> dict[str, Any]:
+    def distance(self, client: Client | None, progress: Progress | None) -> dict[str, Any]:
         scan, snapshot = self._scan(client, progress)
         with snapshot.explaining():
             projection = fitting.calibrate(scan, self.settings)[0].scale.projection
@@ -132,30 +128,34 @@ class Job:
         fitting.tell(scan)
         declared = raster.masked or any(band.nodata for band in raster.bands)
         may_be_nan = raster.dtype.kind == "f"
-        masked = bool(declared or may_be_nan or selection.findings or selection.alpha is not None)
+        masked = bool(declared or may_be_nan or scan.seen.findings or selection.alpha is not None)
         map_format = MapFormat("distance", raster.shape, raster.georeference, masked)
         with self._output(snapshot, map_format) as (sink, _):
-            write_map(scan, LevelMap(projection, masked), sink)
+            device = write_map(scan, LevelMap(projection, masked), sink).seen.device
             low = rounding.lows[0]
             scale = {
                 "mean": list(projection.weights[0]),
                 "range": [low, low + rounding.span * bool(rounding.steps)],
             }
             sink.finish(Legend(None, {"GPUHIST_DISTANCE": json.dumps(scale)}))
-        return {"method": "distance", "device": scan.device, **scale, "output": shown(self.target)}
+        return {"method": "distance", "device": device, **scale, "output": shown(self.target)}
 
     def _scan(
-        self, client: Any, progress: Progress | None, threads: int | None = None
+        self, client: Client | None, progress: Progress | None, threads: int | None = None
     ) -> tuple[StoredScan, Snapshot]:
         settings, named = self._reading, self.images if isinstance(self.images, list) else []
+        # An earlier map in an input folder is no part of the input.
+        protected = [] if metadata.is_map(self.target) else named
+        check_output(self.target, protected, self.overwrite, self.resume)
         if named:
             source = open_mosaic(named, settings)
         else:  # it stays here, and only a Dask array's own chunks are computed on the cluster
             source, client = open_array(self.images, settings, client), None
         snapshot = Snapshot(named, source.raster)
-        check_output(self.target, snapshot.files, self.overwrite, self.resume)
-        like = self.model.binning if self.model else None
-        return stored_scan([source], settings, like, client, progress, threads), snapshot
+        like = self.model._binning if self.model else None
+        return stored_scan(
+            [source], settings, like, client=client, progress=progress, writes=True, threads=threads
+        ), snapshot
 
     def _output(
         self, snapshot: Snapshot, map_format: MapFormat

@@ -8,8 +8,8 @@ from gpuhist.backends import holding
 from gpuhist.core.blocks import HostArray
 from gpuhist.core.rules import Bins, has_levels
 from gpuhist.core.settings import MAX_BINS, Settings
-from gpuhist.engine.scans.inputs import array_scan, hold
 from gpuhist.errors import InputError
+from gpuhist.inputs.scans import array_scan, hold
 from gpuhist.io.read.arrays import bare, beside
 from gpuhist.methods.outliers import find_ranges
 from gpuhist.solvers.exact import exact_cuts

@@ -1,8 +1,7 @@
 """Fitting and labelling arrays in one go, without the steps that only a Model needs."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,40 +10,39 @@ from gpuhist.core.binning import Binning
 from gpuhist.core.blocks import Array, Block
 from gpuhist.core.rules import Bins, Cuts, has_levels
 from gpuhist.core.settings import Settings
-from gpuhist.engine.runners.threads import cores, in_parallel
-from gpuhist.engine.scans.arrays import ArrayScan
+from gpuhist.engine.runners.machine import cores
+from gpuhist.engine.runners.threads import ThreadRunner
+from gpuhist.engine.scans.array_paths import WholeArrayScan
 from gpuhist.engine.scans.base import no_valid_pixels
-from gpuhist.engine.scans.inputs import array_scan, hold
 from gpuhist.errors import InputError
+from gpuhist.inputs.scans import array_scan, hold
 from gpuhist.io.read.arrays import bare, is_lazy
 from gpuhist.methods.outliers import without_far_levels
 from gpuhist.pipeline import fitting
 from gpuhist.solvers.levels import solve_levels, too_few_values
 
+if TYPE_CHECKING:
+    from gpuhist.engine.scans.lazy import LazyScan
+
 _LEVELS_AT_ONCE = 1 << 22  # each takes about 60 bytes of counts and running sums
 
 
-def segment_scan(scan: Any, settings: Settings) -> Any:
-    if not isinstance(scan, ArrayScan):
-        return scan.label(fitting.fit_scan(scan, settings).labeller(settings.smooth))
+def segment_scan(scan: "WholeArrayScan | LazyScan", settings: Settings) -> Array:
     with scan.session():
-        binning, _ = fitting.calibrate(scan, settings)
-        scale = binning.scale
+        binning, counted = fitting.calibrate(scan, settings)
+        labelled, scale = scan, binning.scale
         dtype = scale.projection.dtype if scale.projection else scan.dtype
         plain = scale.bins and has_levels(dtype) and not (scale.fences or settings.thresholds)
-        if plain and scan.backend is scan.home:
-            if scale.projection:  # once, for counting and for labelling
-                scan, meaning = scan.of_levels(scale.projection), scan.meaning
-                scan.meaning = meaning
-                binning = replace(binning, scale=replace(scale, projection=None))
-            if scan.is_one_block and settings.k != "auto":
+        if plain and isinstance(scan, WholeArrayScan) and scan.backend is scan.home:
+            labelled = counted = scan.of_levels(scale.projection) if scale.projection else scan
+            binning = replace(binning, scale=replace(scale, projection=None))
+            if labelled.is_one_block and settings.k != "auto":
                 labels = scan.backend.xp.empty(scan.window.shape, np.uint8)
-                _segment_levels(
-                    scan, scan.block(scan.window), binning, [scan.name], settings, labels
-                )
+                _segment_levels(scan, labelled.whole(), binning, [scan.name], settings, labels)
                 return labels
-        model = fitting.fit_calibrated(scan, binning, settings, scan.backend)
-        return scan.label(model.labeller(settings.smooth))
+        model = fitting.fit_calibrated(counted, binning, settings, scan.backend)
+        fitting.tell(scan, model.strays)
+        return labelled.render(model._labeller(settings.smooth))
 
 
 def segment_stack(stack: Array, settings: Settings) -> Array:
@@ -67,23 +65,25 @@ def segment_stack(stack: Array, settings: Settings) -> Array:
     with home.session(stack):
         labels = home.xp.empty((len(stack), height, width), np.uint8)
     levels = 256**first.dtype.itemsize
-    at_once = min(first.block_pixels // max(first.window.size, levels), _LEVELS_AT_ONCE // levels)
+    at_once = min(
+        first.block_pixels(first.backend) // max(first.window.size, levels),
+        _LEVELS_AT_ONCE // levels,
+    )
     together = method.name == "gray" and has_levels(first.dtype) and settings.k != "auto"
     together = together and at_once > 1 and not settings.given("channel_axis", "thresholds")
 
-    def run(starts: Sequence[int]) -> None:
+    def run(start: int, channel: object) -> None:
         with first.session():
-            for start in starts:
-                if together:
-                    group = slice(start, start + at_once)
-                    valid = None if masks is None else masks[group].reshape(-1, masks.shape[2])
-                    pixels = stack[group].reshape(-1, *stack.shape[2:])
-                    _segment_group(pixels, valid, start, settings, labels[group])
-                else:
-                    labels[start] = segment_scan(scan_of(start), settings)
+            if together:
+                group = slice(start, start + at_once)
+                valid = None if masks is None else masks[group].reshape(-1, masks.shape[2])
+                pixels = stack[group].reshape(-1, *stack.shape[2:])
+                _segment_group(pixels, valid, start, settings, labels[group])
+            else:
+                labels[start] = segment_scan(scan_of(start), settings)
 
     threads = cores() if home.name == "cpu" and len(stack) >= cores() else 1
-    in_parallel(run, range(0, len(stack), at_once if together else 1), threads)
+    ThreadRunner(threads).stream(run, range(0, len(stack), at_once if together else 1))
     return labels
 
 
@@ -93,19 +93,19 @@ def _segment_group(
     """Images from number `start` of a stack, given as the rows of one tall image."""
     tall = replace(settings, mask=mask, channel_axis=-1 if pixels.ndim == 3 else None)
     scan = array_scan(hold(pixels, tall, "the stack"), tall)
-    assert isinstance(scan, ArrayScan)
+    assert isinstance(scan, WholeArrayScan)
     binning, _ = fitting.calibrate(scan, settings)
-    levels = scan.block(scan.window, binning.scale.projection)
+    levels = scan.whole(binning.scale.projection)
     names = [f"image {start + index} of the stack" for index in range(len(out))]
     rows = out.reshape(scan.window.shape)
     labels = rows if scan.backend is scan.home else scan.backend.xp.empty(rows.shape, np.uint8)
     _segment_levels(scan, levels, binning, names, settings, labels)
     if labels is not rows:
-        scan.store(labels, rows)
+        backends.store(labels, rows)
 
 
 def _segment_levels(
-    scan: ArrayScan,
+    scan: WholeArrayScan,
     levels: Block,
     binning: Binning,
     names: list[str],
@@ -124,7 +124,9 @@ def _segment_levels(
     if fitting.clips_levels(binning, settings):
         kept = without_far_levels(counts, k, backend.xp)
     found = solve_levels(kept, bins, k, settings, backend)
-    backend.label(levels, Cuts(found.thresholds), settings.smooth, False, 0, out)
+    backend.label(
+        levels, Cuts(found.thresholds), window=settings.smooth, majority=False, top=0, out=out
+    )
     for image in np.flatnonzero(backend.download(found.iterations) == 0):
         distinct = int(np.count_nonzero(backend.download(counts[int(image)])))
         raise (

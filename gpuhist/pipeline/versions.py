@@ -12,8 +12,6 @@ from gpuhist.core.locations import (
     ZARR_DOCUMENTS,
     absolute,
     container,
-    each,
-    filesystem,
     is_http,
     is_remote,
     is_virtual,
@@ -21,7 +19,7 @@ from gpuhist.core.locations import (
     suffix,
 )
 from gpuhist.errors import GpuhistError, InputError
-from gpuhist.io.read.source import reading
+from gpuhist.io.storage.access import each, filesystem, reading
 from gpuhist.io.storage.listing import is_zarr
 
 _SAMPLES, _SAMPLE_BYTES = 4, 1 << 18

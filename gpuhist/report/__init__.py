@@ -1,4 +1,4 @@
-"""Figures and the HTML report. Importing this needs the `report` extra."""
+"""Figures and the HTML report, from plain values. Importing this needs the `report` extra."""
 
 from gpuhist.errors import require_extra
 

@@ -1,20 +1,15 @@
-"""Drawing a model on Matplotlib axes."""
+"""Drawing on Matplotlib axes."""
 
 from typing import Any
 
 import numpy as np
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from gpuhist.backends import cpu
-from gpuhist.core.blocks import HostArray
-from gpuhist.core.colors import UNIT
-from gpuhist.results.histogram import Histogram
-from gpuhist.results.model import Model
-from gpuhist.results.palette import own_colors
+from gpuhist.core.blocks import HostArray, ceil_div
 
 _INK = "#30343b"
 _BARS = 256
-_DOTS = 6000
+DOTS = 6000
 _QUANTITY = {
     "gray": "value",
     "distance": "distance from the mean, in levels",
@@ -25,36 +20,34 @@ _QUANTITY = {
 }
 
 
-def draw_model(ax: Any, model: Model, histogram: Histogram | None) -> None:
-    if model.space:
-        _draw_clusters(ax, model, histogram)
-    else:
-        _draw_cuts(ax, model, histogram)
+def current_axis() -> Any:
+    from matplotlib import pyplot
+
+    return pyplot.gca()
 
 
-def _draw_cuts(ax: Any, model: Model, histogram: Histogram | None) -> None:
-    assert model.thresholds is not None
-    colors = own_colors(model) / 255
-    if histogram is None or not (bins := histogram.binning.scale.bins):
-        ax.vlines(model.centers, 0, model.sizes, colors=colors, linewidth=8)
+def draw_cuts(
+    ax: Any,
+    method: str,
+    thresholds: HostArray,
+    colors: HostArray,
+    values: HostArray,
+    counts: HostArray,
+) -> None:
+    """`values` are evenly spaced bins, or else the centres."""
+    if len(values) == len(colors):
+        ax.vlines(values, 0, counts, colors=colors / 255, linewidth=8)
     else:
-        first, last = np.flatnonzero(histogram.counts)[[0, -1]]
-        group = -(-(last - first + 1) // _BARS)
+        first, last = np.flatnonzero(counts)[[0, -1]]
+        group, width = ceil_div(last - first + 1, _BARS), values[1] - values[0]
         starts = np.arange(first, last + 1, group)
-        heights = np.add.reduceat(histogram.counts[: last + 1], starts)
-        middles = bins.low + bins.width * (starts + (group - 1) / 2)
-        classes = np.searchsorted(model.thresholds, middles)
-        ax.bar(
-            middles,
-            heights,
-            bins.width * group,
-            color=colors[classes],
-            linewidth=0,
-            antialiased=False,
-        )
-    for cut in model.thresholds:
+        heights = np.add.reduceat(counts[: last + 1], starts)
+        middles = values[starts] + width * (group - 1) / 2
+        fills = colors[np.searchsorted(thresholds, middles)] / 255
+        ax.bar(middles, heights, width * group, color=fills, linewidth=0, antialiased=False)
+    for cut in thresholds:
         ax.axvline(cut, color=_INK, linewidth=0.8, linestyle="--")
-        if model.k <= 12:
+        if len(colors) <= 12:
             place = {
                 "xycoords": ("data", "axes fraction"),
                 "rotation": 90,
@@ -62,30 +55,23 @@ def _draw_cuts(ax: Any, model: Model, histogram: Histogram | None) -> None:
                 "va": "top",
             }
             ax.annotate(f"{cut:.5g}", (cut, 1), color=_INK, fontsize="small", **place)
-    ax.set(xlabel=_QUANTITY.get(model.method, model.method), ylabel="pixels")
+    ax.set(xlabel=_QUANTITY.get(method, method), ylabel="pixels")
     ax.set_ylim(0, ax.get_ylim()[1] * 1.15)
     ax.yaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def _draw_clusters(ax: Any, model: Model, histogram: Histogram | None) -> None:
-    """In the two coordinates along which the centres differ most."""
-    assert model.points is not None
-    assert model.space
-    names = ["half lightness, L*/2", "green to red, a*", "blue to yellow, b*"]
-    if model.space == "rgb":
-        is_rgb = model.binning.band_count == 3
-        names = ["red", "green", "blue"] if is_rgb else [f"component {n}" for n in (1, 2, 3)]
-    y, x = np.argsort(model.points.var(axis=0), kind="stable")[1:]
-    origin = np.array([[8 * (model.space == "lab")], [0], [0]])  # L* is 116 f(Y) - 16
-    centers = model.points.T / UNIT - origin
-    if histogram is not None:
-        ends = np.cumsum(histogram.counts)  # each dot stands for equally many pixels
-        picks = np.searchsorted(ends, np.random.default_rng(0).random(_DOTS) * ends[-1])
-        colors = histogram.values[picks]
-        dots = cpu.embed(colors, model.space) / UNIT - origin
-        shades = colors / 255 if model.binning.band_count == 3 else "#9aa0a6"
-        ax.scatter(dots[x], dots[y], s=5, color=shades, alpha=0.7, linewidths=0)
-    fills = own_colors(model) / 255
+def draw_clusters(
+    ax: Any,
+    names: list[str],
+    centers: HostArray,
+    colors: HostArray,
+    dots: HostArray,
+    dot_colors: HostArray | None,
+) -> None:
+    """In the two coordinates, which are rows, along which the centres differ most."""
+    y, x = np.argsort(centers.var(axis=1), kind="stable")[-2:]
+    shades, fills = "#9aa0a6" if dot_colors is None else dot_colors / 255, colors / 255
+    ax.scatter(dots[x], dots[y], s=5, color=shades, alpha=0.7, linewidths=0)
     ax.scatter(centers[x], centers[y], s=170, color=fills, edgecolors=_INK, zorder=3)
     for label, (across, up, fill) in enumerate(zip(centers[x], centers[y], fills, strict=True), 1):
         ink = "white" if fill.mean() < 0.5 else "black"

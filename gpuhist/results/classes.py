@@ -9,8 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuhist.core.blocks import HostArray
-from gpuhist.results.model import Model
-from gpuhist.results.palette import own_colors
 
 
 class ClassRow(NamedTuple):
@@ -38,18 +36,24 @@ class ClassRow(NamedTuple):
         }
 
 
-def class_rows(model: Model, counts: HostArray, pixel_area: float | None = None) -> list[ClassRow]:
-    uppers = [None] * model.k if model.thresholds is None else [*model.thresholds.tolist(), None]
-    columns = own_colors(model), model.centers, uppers, counts.tolist()
+def class_rows(
+    colors: HostArray,
+    centers: HostArray,
+    thresholds: HostArray | None,
+    counts: HostArray,
+    pixel_area: float | None,
+) -> list[ClassRow]:
+    uppers = [None] * len(centers) if thresholds is None else [*thresholds.tolist(), None]
+    columns = colors, centers, uppers, counts.tolist()
     return [
         ClassRow(
-            label,
-            f"#{bytes(color.tolist()).hex()}",
-            tuple(np.atleast_1d(center).tolist()),
-            upper,
-            pixels,
-            pixels / max(1, int(counts.sum())),
-            pixel_area and pixels * pixel_area,
+            label=label,
+            color=f"#{bytes(color.tolist()).hex()}",
+            center=tuple(np.atleast_1d(center).tolist()),
+            upper=upper,
+            pixels=pixels,
+            share=pixels / max(1, int(counts.sum())),
+            area=pixel_area and pixels * pixel_area,
         )
         for label, (color, center, upper, pixels) in enumerate(zip(*columns, strict=True), 1)
     ]

@@ -13,8 +13,11 @@ from gpuhist.core.binning import Binning, Scale, require
 from gpuhist.core.blocks import HostArray
 from gpuhist.core.colors import COLORS, from_codes
 from gpuhist.core.locations import PathLike, absolute, shown
+from gpuhist.core.options import checked, documented
 from gpuhist.core.rules import Bins
 from gpuhist.core.settings import MAX_BINS, CountOptions, check
+from gpuhist.core.values import MAX_CLASSES, whole
+from gpuhist.engine.scans.base import Scan
 from gpuhist.errors import InputError, OptionError
 from gpuhist.io.read.arrays import beside
 from gpuhist.io.storage.staging import load_bytes, save_bytes
@@ -34,12 +37,32 @@ class Histogram:
     ([2, 5, 2], 9)
     """
 
-    binning: Binning
-    table: Counts
+    _binning: Binning
+    _table: Counts
 
     @classmethod
     def from_counts(cls, counts: ArrayLike) -> "Histogram":
-        """From the counts of the levels 0, 1, 2, ..., padded to 256 or 65,536 if fewer."""
+        """Make a histogram of gray levels from their counts.
+
+        Parameters
+        ----------
+        counts : array of int
+            Of the levels 0, 1, 2, ...; padded to 256 or 65,536 if fewer.
+
+        Returns
+        -------
+        Histogram
+
+        Raises
+        ------
+        InputError
+            The counts are not whole numbers, or are negative or too large.
+
+        Examples
+        --------
+        >>> Histogram.from_counts([2, 0, 1]).total
+        3
+        """
         given = np.asarray(beside(counts, None))
         whole = given.dtype.kind in "iuf" and np.isfinite(given).all() and not (given % 1).any()
         if given.ndim != 1 or not 0 < len(given) <= MAX_BINS or not whole or given.min() < 0:
@@ -55,20 +78,20 @@ class Histogram:
 
     @property
     def method(self) -> str:
-        return self.binning.method
+        return self._binning.method
 
     @property
     def counts(self) -> HostArray:
         """The pixels at each of `values`."""
-        return self.table.counts
+        return self._table.counts
 
     @property
     def values(self) -> HostArray:
         """Each bin's centre; for `color`, the `(n, 3)` 8-bit colours that occur."""
-        if self.table.codes is not None:
-            return from_codes(self.table.codes)
-        assert self.binning.scale.bins
-        return self.binning.scale.bins.values
+        if self._table.codes is not None:
+            return from_codes(self._table.codes)
+        assert self._binning.scale.bins
+        return self._binning.scale.bins.values
 
     @property
     def total(self) -> int:
@@ -77,27 +100,63 @@ class Histogram:
     @property
     def strays(self) -> int:
         """The valid pixels that were left out for lying too far from the rest."""
-        return self.table.strays
+        return self._table.strays
 
+    @documented()
     def curve(self, largest_k: int = LARGEST_K, space: str | None = None) -> HostArray:
-        """The least squared error for k = 1, 2, ...; for `color`, estimated on a coarser table."""
-        largest = check({}, CountOptions, k=largest_k, space=space).classes
-        assert isinstance(largest, int)
-        return self.partitions(largest, space).inertias()
+        """Find the least squared error for k = 1, 2, ..., which helps to choose k.
 
-    def color_space(self, space: str | None) -> str:
-        is_rgb = self.binning.band_count == 3
+        Parameters
+        ----------
+        largest_k : int, default 16
+            Where the curve ends.
+        {options}
+
+        Returns
+        -------
+        numpy.ndarray
+            The errors; for `color`, estimated on a coarser table.
+
+        Raises
+        ------
+        OptionError
+            An argument is malformed.
+        InputError
+            The histogram is empty.
+
+        Examples
+        --------
+        >>> Histogram.from_counts([1, 0, 1]).curve(2).tolist()
+        [2.0, 0.0]
+        """
+        check({}, CountOptions, space=space)
+        largest = checked("largest_k", largest_k, whole(1, MAX_CLASSES))
+        return self._partitions(largest, space).inertias()
+
+    @classmethod
+    def _of(cls, scan: Scan, binning: Binning) -> "Histogram":
+        scale = binning.scale
+        return cls(binning, scan.count(scale.projection, scale.bins, scale.fences))
+
+    def _draws(self, count: int) -> HostArray:
+        """Values drawn at random, each standing for equally many pixels."""
+        ends = np.cumsum(self.counts)
+        picks = np.searchsorted(ends, np.random.default_rng(0).random(count) * ends[-1])
+        return np.asarray(self.values[picks])
+
+    def _color_space(self, space: str | None) -> str:
+        is_rgb = self._binning.band_count == 3
         if space == "lab" and not is_rgb:
-            raise OptionError(f"the space lab applies to RGB, not to {self.binning.input}")
+            raise OptionError(f"the space lab applies to RGB, not to {self._binning.input}")
         return space or ("lab" if is_rgb else "rgb")
 
-    def partitions(self, largest_k: int, space: str | None) -> Partitions:
+    def _partitions(self, largest_k: int, space: str | None) -> Partitions:
         if not self.counts.any():
             raise InputError("the histogram has no valid pixels")
-        if (bins := self.binning.scale.bins) is None:
-            space = self.color_space(space)
+        if (bins := self._binning.scale.bins) is None:
+            space = self._color_space(space)
             cloud = color.Cloud(cpu.embed(self.values, space), self.counts)
-            return color.partitions(cloud, largest_k, self.color_unit(space))
+            return color.partitions(cloud, largest_k, self._color_unit(space))
         occupied = np.flatnonzero(self.counts)
         classes = [np.searchsorted(c, occupied) for c in cuts_for_each_k(self.counts, largest_k)]
         # A few values that recur are classes; otherwise, gaps between values are only rounding.
@@ -107,22 +166,22 @@ class Histogram:
             occupied[:, None] * float(bins.width), self.counts[occupied], grain, classes
         )
 
-    def color_unit(self, space: str) -> float:
+    def _color_unit(self, space: str) -> float:
         """One step of the colour table in the units of errors: the input's, except in CIELAB."""
-        projection = self.binning.scale.projection
+        projection = self._binning.scale.projection
         scaled = space == "rgb" and projection and projection.rounding
         return scaled.span / 255 if scaled else 1.0
 
     def __add__(self, other: "Histogram") -> "Histogram":
         if not isinstance(other, Histogram):
             return NotImplemented
-        if not self.binning.adds_to(other.binning):
+        if not self._binning.adds_to(other._binning):
             raise InputError(
                 f"these histograms have different bins: {self!r} and {other!r}. "
                 "Count the second with histogram(image, like=first)"
             )
-        binning = replace(self.binning, dtype=self.binning.dtype or other.binning.dtype)
-        return Histogram(binning, self.table + other.table)
+        binning = replace(self._binning, dtype=self._binning.dtype or other._binning.dtype)
+        return Histogram(binning, self._table + other._table)
 
     def __radd__(self, other: int) -> "Histogram":
         return self if other == 0 else NotImplemented  # so that sum() works
@@ -130,32 +189,75 @@ class Histogram:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Histogram):
             return NotImplemented
-        pairs = zip(vars(self.table).values(), vars(other.table).values(), strict=True)
-        return self.binning.adds_to(other.binning) and all(np.array_equal(*p) for p in pairs)
+        pairs = zip(vars(self._table).values(), vars(other._table).values(), strict=True)
+        return self._binning.adds_to(other._binning) and all(np.array_equal(*p) for p in pairs)
 
     def __repr__(self) -> str:
-        bins = self.binning.scale.bins
+        bins = self._binning.scale.bins
         extent = f"{len(self.counts):,} colours"
         if bins:
             extent = f"{bins.size:,} bins of {bins.width:g} from {bins.low:g}"
         return (
-            f"<Histogram: {self.method} of {self.binning.input}, {self.total:,} pixels, {extent}>"
+            f"<Histogram: {self.method} of {self._binning.input}, {self.total:,} pixels, {extent}>"
         )
 
     def save(self, path: PathLike) -> None:
-        """Write a NumPy archive at exactly `path`, replacing any file there."""
+        """Write the histogram as a NumPy archive.
+
+        Parameters
+        ----------
+        path : path or URL
+            No ending is added, and any file there is replaced.
+
+        Raises
+        ------
+        OutputError
+            It cannot be written.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     Histogram.from_counts([2, 0, 1]).save(f"{folder}/counts.npz")
+        ...     Histogram.load(f"{folder}/counts.npz").total
+        3
+        """
         header = documents.dump(
-            "histogram", {"input": self.binning.to_dict(), "strays": self.strays}
+            "histogram", {"input": self._binning.to_dict(), "strays": self.strays}
         )
         arrays: dict[str, Any] = {"header": header, "counts": self.counts}
-        if self.table.codes is not None:
-            arrays["codes"] = self.table.codes
+        if self._table.codes is not None:
+            arrays["codes"] = self._table.codes
         archive = io.BytesIO()
         np.savez_compressed(archive, **arrays)
         save_bytes(path, archive.getvalue())
 
     @classmethod
     def load(cls, path: PathLike) -> "Histogram":
+        """Read a histogram.
+
+        Parameters
+        ----------
+        path : path or URL
+            A file that `save` wrote.
+
+        Returns
+        -------
+        Histogram
+
+        Raises
+        ------
+        InputError
+            The file is missing or damaged, or holds no histogram.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     Histogram.from_counts([2, 0, 1]).save(f"{folder}/counts.npz")
+        ...     Histogram.load(f"{folder}/counts.npz").total
+        3
+        """
         name, content = shown(absolute(path)), load_bytes(path, documents.LARGEST)
         with documents.understanding("histogram", name):
             if not content.startswith(b"PK"):

@@ -1,6 +1,7 @@
 """The model: fitted classes, which label any image of the same kind."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Any, Unpack
 
@@ -10,16 +11,21 @@ from gpuhist import methods
 from gpuhist.backends import cpu
 from gpuhist.core.binning import Binning, numbers, require
 from gpuhist.core.blocks import HostArray
+from gpuhist.core.images import Image
 from gpuhist.core.locations import PathLike, absolute, shown, suffix
-from gpuhist.core.rules import as_matrix
+from gpuhist.core.options import checked, documented
 from gpuhist.core.settings import MAX_CLASSES, ReadOptions, Settings, check
+from gpuhist.core.values import IMAGE
+from gpuhist.engine import classifiers
+from gpuhist.engine.classifiers import Classifier, Thresholds
 from gpuhist.engine.labeller import Labeller
+from gpuhist.engine.preview import Preview
 from gpuhist.engine.scans.base import Scan
-from gpuhist.engine.scans.inputs import array_scan, hold, reading_like
+from gpuhist.inputs.scans import array_scan, hold, reading_like
 from gpuhist.io import metadata
 from gpuhist.io.read.arrays import is_lazy
 from gpuhist.io.storage.staging import load_bytes, save_bytes
-from gpuhist.results import documents
+from gpuhist.results import classes, documents, palette
 from gpuhist.results.histogram import Histogram
 from gpuhist.solvers.choose_k import LARGEST_K
 
@@ -30,162 +36,230 @@ _LEAST_JUDGED, _JUDGED_PIXELS = 100, 2048
 class Model:
     """Classes 1 to k, from `gpuhist.fit` or `Model.load`.
 
-    centers     `(k,)` in the units of what was clustered; for `color`, `(k, bands)` means
-    thresholds  the k - 1 midpoints, each in the lower class; None for `color`
-    history     the centres' summed movement in each iteration; empty for the exact solver
-    inertia     the squared error of the fit
-    sizes       the pixels of each class in the fit
-    strays      the pixels left out of the fit for lying too far from the rest
-    colors      each class's colour in maps, if it was fitted on files
-    extent      the least and greatest of what was clustered, as two rows
-    histogram   what it was fitted to; not saved
+    Attributes
+    ----------
+    centers : ndarray
+        `(k,)`, in the units of what was clustered; for colours, the means `(k, bands)`.
+    solver : str
+        What found the classes.
+    history : ndarray
+        The centres' summed movement in each iteration; empty for the exact solver.
+    inertia : float
+        The squared error of the fit.
+    sizes : ndarray
+        The pixels of each class in the fit.
+    strays : int
+        The outliers: pixels left out of the fit for lying too far from the rest.
+    histogram : Histogram or None
+        What it was fitted to. It is not saved.
     """
 
-    binning: Binning
-    solver: str
+    _binning: Binning
+    _classifier: Classifier
+    _: KW_ONLY
     centers: HostArray
-    thresholds: HostArray | None
+    solver: str
     history: HostArray
     inertia: float
     sizes: HostArray
     strays: int = 0
-    space: str | None = None
-    points: HostArray | None = None  # the centres in the integer coordinates of `space`
-    colors: HostArray | None = None
-    extent: HostArray | None = None
-    histogram: Histogram | None = field(default=None)
+    histogram: Histogram | None = None
+    _extent: HostArray | None = None  # the least and greatest of what was clustered, as two rows
+    _colors: HostArray | None = None  # known if it was fitted on files
 
     @property
     def method(self) -> str:
-        return self.binning.method
+        """What was clustered."""
+        return self._binning.method
 
     @property
     def k(self) -> int:
+        """The number of classes."""
         return len(self.centers)
+
+    @property
+    def thresholds(self) -> HostArray | None:
+        """The k - 1 cuts, each in the lower class; None for colours."""
+        cuts = self._classifier
+        return np.array(cuts.values, np.float64) if isinstance(cuts, Thresholds) else None
+
+    @property
+    def colors(self) -> HostArray:
+        """Each class's colour in maps, as uint8 `(k, 3)`."""
+        if self._colors is not None:
+            return self._colors
+        if self._shows_colors:
+            return np.asarray(self.centers.round().astype(np.uint8))
+        return palette.ramp(self.k)
 
     @cached_property
     def curve(self) -> HostArray | None:
         """The squared error for k = 1, 2, ...; None for a model that was loaded."""
-        if self.histogram is None:
-            return None
-        return self.histogram.curve(max(LARGEST_K, self.k), self.space)
+        return self._curve(self.histogram, self.k) if self.histogram else None
 
-    def labeller(self, smooth: int = 1) -> Labeller:
-        projection = self.binning.scale.projection
-        if self.thresholds is None:
-            return Labeller(projection, (), self.space, as_matrix(self.points), smooth)
-        return Labeller(projection, tuple(self.thresholds.tolist()), window=smooth)
-
+    @documented(ReadOptions)
     def predict(
         self,
-        image: Any,
+        image: "Image",
         smooth: int | None = None,
         **options: Unpack[ReadOptions],
     ) -> Any:
-        """Label an array: uint8 `(y, x)` of the same kind, 1 to k, and 0 for nodata.
+        """Label an array with these classes.
 
-        Raises InputError if its bands or type differ from those that the model was fitted to.
+        Parameters
+        ----------
+        image : array
+            `(y, x)` or `(y, x, band)`: NumPy, masked, CuPy, Dask or xarray.
+        {options}
+
+        Returns
+        -------
+        array
+            uint8 `(y, x)`, of the image's kind: classes 1 to k, and 0 for nodata.
+
+        Raises
+        ------
+        OptionError
+            An argument is malformed, or an option does not apply.
+        InputError
+            The image's bands or type differ from those that the model was fitted to.
+
+        Examples
+        --------
+        >>> import gpuhist
+        >>> model = gpuhist.fit(np.uint8([[10, 12, 90]]), k=2)
+        >>> model.predict(np.uint8([[0, 200]])).tolist()
+        [[1, 2]]
         """
-        return self.label(image, check(options, ReadOptions, smooth=smooth))
-
-    def label(self, image: Any, settings: Settings) -> Any:
-        settings = reading_like(settings, self.binning)
-        held = hold(image, settings)
-        scan = array_scan(held, settings, self.binning)
-        self.binning.check_input("model", scan.name, scan.bands, scan.dtype)
-        labels = scan.label(self.labeller(settings.smooth))
-        if self.extent is not None and (scan.dtype.itemsize > 1 or not is_lazy(labels)):
-            self.note_misfit(scan, scan.meaning.sample())
-        scan.meaning.tell()
-        return held.wrap(labels, 0)
-
-    def note_misfit(self, scan: Scan, pixels: HostArray) -> None:
-        """Say so if most of these pixels `(pixel, band)` lie beyond all that the fit saw."""
-        pixels = np.ascontiguousarray(pixels[:: len(pixels) // _JUDGED_PIXELS + 1])
-        if self.extent is None or len(pixels) < _LEAST_JUDGED:
-            return
-        values, projection = pixels, self.binning.scale.projection
-        if projection:
-            rounding = projection.rounding and projection.rounding._replace(dtype="float64")
-            values = cpu.project(pixels[None], replace(projection, rounding=rounding))[0]
-        slack = self.binning.scale.bins.width if self.binning.scale.bins else 0
-        beyond = ((values < self.extent[0] - slack) | (values > self.extent[1] + slack)).any(axis=1)
-        if beyond.mean() > 0.5 and self.solver != "fixed":
-            scan.meaning.notes.append(
-                f"About {beyond.mean():.0%} of {scan.name} lies outside the range of values that "
-                "the model was fitted to; check its bands and units, or fit a new model"
-            )
+        return self._label(
+            checked("image", image, IMAGE), check(options, ReadOptions, smooth=smooth)
+        )
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the histogram with its cuts, or the clusters of colours, on a Matplotlib axis."""
-        from gpuhist.report.figures import draw_model
+        """Draw the histogram with its cuts, or the clusters of colours. Needs the `report` extra.
 
-        if ax is None:
-            from matplotlib import pyplot
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; otherwise on the current axes.
 
-            ax = pyplot.gca()
-        draw_model(ax, self, self.histogram)
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes drawn on.
+
+        Examples
+        --------
+        >>> import gpuhist
+        >>> model = gpuhist.fit(np.uint8([[10, 12, 90]]), k=2)
+        >>> from matplotlib.figure import Figure
+        >>> model.plot(Figure().add_subplot()).has_data()
+        True
+        """
+        from gpuhist.report import figures
+
+        ax = figures.current_axis() if ax is None else ax
+        self._draw(ax, self.histogram)
         return ax
 
     def to_json(self, indent: int | None = None) -> str:
-        names = ("centers", "thresholds", "history", "sizes", "points", "colors", "extent")
-        arrays = {name: getattr(self, name) for name in names}
-        lists = {name: None if array is None else array.tolist() for name, array in arrays.items()}
-        scalars = {name: getattr(self, name) for name in ("solver", "space", "inertia", "strays")}
-        return documents.dump(
-            "model", {**lists, **scalars, "input": self.binning.to_dict()}, indent
-        )
+        """The text that `save` writes."""
+        arrays = {"centers": self.centers, "history": self.history, "sizes": self.sizes}
+        optional = {"colors": self._colors, "extent": self._extent}
+        content = {
+            **self._classifier.to_dict(),
+            **{name: array.tolist() for name, array in arrays.items()},
+            **{name: None if array is None else array.tolist() for name, array in optional.items()},
+            **{name: getattr(self, name) for name in ("solver", "inertia", "strays")},
+        }
+        return documents.dump("model", {**content, "input": self._binning.to_dict()}, indent)
 
     @classmethod
     def from_json(cls, text: str | bytes, name: str = "the text") -> "Model":
+        """Read what `to_json` gave. `name` is what an InputError calls it."""
         with documents.understanding("model", name):
             stored = documents.parse("model", text, name)
             binning = Binning.from_dict(stored["input"])
             require(binning.method in methods.METHODS, "method")
-            thresholds = points = colors = space = None
-            if binning.scale.bins:
-                centers = numbers(stored["centers"], "centers", None)
-                thresholds = numbers(stored["thresholds"], "thresholds", len(centers) - 1)
-                require((np.diff(thresholds) >= 0).all(), "the order of thresholds")
-            else:
-                centers = numbers(stored["centers"], "centers", None, binning.band_count)
-                points, space = (
-                    numbers(stored["points"], "points", len(centers), 3),
-                    stored["space"],
-                )
-                require(space in ("lab", "rgb") and np.abs(points).max() <= 1 << 14, "points")
-                points = points.astype(np.int32)
-            require(len(centers) <= MAX_CLASSES, "the number of centers")
+            bands = () if binning.scale.bins else (binning.band_count,)
+            centers, colors, extent = (
+                numbers(stored["centers"], "centers", None, *bands),
+                None,
+                None,
+            )
+            require((k := len(centers)) <= MAX_CLASSES, "the number of centers")
             if stored["colors"] is not None:
-                colors = numbers(stored["colors"], "colors", len(centers), 3)
+                colors = numbers(stored["colors"], "colors", k, 3)
                 require(colors.min() >= 0 and colors.max() <= 255, "colors")
-                colors = colors.astype(np.uint8)
-            extent = None
             if stored["extent"] is not None:
-                extent = numbers(stored["extent"], "extent", 2, 1 if space is None else 3)
-            numbers(stored["sizes"], "sizes", len(centers))
+                extent = numbers(stored["extent"], "extent", 2, 3 if bands else 1)
+            numbers(stored["sizes"], "sizes", k)
             return cls(
                 binning,
-                str(stored["solver"]),
-                centers,
-                thresholds,
-                numbers(stored["history"], "history", None),
-                float(numbers(stored["inertia"], "inertia")),
-                np.array(stored["sizes"], np.int64),
-                int(stored["strays"]),
-                space,
-                points,
-                colors,
-                extent,
+                classifiers.from_dict(stored, binning, k),
+                centers=centers,
+                solver=str(stored["solver"]),
+                history=numbers(stored["history"], "history", None),
+                inertia=float(numbers(stored["inertia"], "inertia")),
+                sizes=np.array(stored["sizes"], np.int64),
+                strays=int(stored["strays"]),
+                _extent=extent,
+                _colors=None if colors is None else colors.astype(np.uint8),
             )
 
     def save(self, path: PathLike) -> None:
-        """Write JSON, replacing any file at `path`."""
+        """Write the model as JSON.
+
+        Parameters
+        ----------
+        path : path or URL
+            Any file there is replaced.
+
+        Raises
+        ------
+        OutputError
+            It cannot be written.
+
+        Examples
+        --------
+        >>> import gpuhist
+        >>> model = gpuhist.fit(np.uint8([[10, 12, 90]]), k=2)
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     model.save(f"{folder}/model.json")
+        ...     gpuhist.Model.load(f"{folder}/model.json") == model
+        True
+        """
         save_bytes(path, (self.to_json(indent=1) + "\n").encode())
 
     @classmethod
     def load(cls, path: PathLike) -> "Model":
-        """Read a saved model, or the one in the metadata of a map that gpuhist wrote."""
+        """Read a model.
+
+        Parameters
+        ----------
+        path : path or URL
+            A saved model, or a map that gpuhist wrote, whose metadata holds one.
+
+        Returns
+        -------
+        Model
+
+        Raises
+        ------
+        InputError
+            The file is missing or damaged, or holds no model.
+
+        Examples
+        --------
+        >>> import gpuhist
+        >>> model = gpuhist.fit(np.uint8([[10, 12, 90]]), k=2)
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     model.save(f"{folder}/model.json")
+        ...     gpuhist.Model.load(f"{folder}/model.json") == model
+        True
+        """
         location = absolute(path)
         if suffix(location) in metadata.MAP_SUFFIXES:
             return cls.from_json(metadata.read(location).get(metadata.MODEL, "0"), shown(location))
@@ -195,9 +269,84 @@ class Model:
         return isinstance(other, Model) and self.to_json() == other.to_json()
 
     def __repr__(self) -> str:
-        return f"<Model: {self.method}, k={self.k}, of {self.binning.input}>"
+        return f"<Model: {self.method}, k={self.k}, of {self._binning.input}>"
 
     def _repr_html_(self) -> str:
-        from gpuhist.results.classes import as_html, class_rows
+        return classes.as_html(repr(self)[1:-1], self._rows(self.sizes))
 
-        return as_html(repr(self)[1:-1], class_rows(self, self.sizes))
+    # What follows is for the rest of the package.
+
+    @property
+    def _shows_colors(self) -> bool:
+        """Whether its centres are 8-bit colours."""
+        return not (self._binning.scale.bins or self._binning.scale.projection)
+
+    def _labeller(self, smooth: int = 1) -> Labeller:
+        return Labeller(self._binning.scale.projection, self._classifier, smooth)
+
+    def _label(self, image: "Image", settings: Settings) -> Any:
+        settings = reading_like(settings, self._binning)
+        held = hold(image, settings)
+        scan = array_scan(held, settings, self._binning)
+        self._binning.check_input("model", scan.name, scan.bands, scan.dtype)
+        labels = scan.render(self._labeller(settings.smooth))
+        if self._extent is not None and (scan.dtype.itemsize > 1 or not is_lazy(labels)):
+            self._note_misfit(scan, scan.meaning.sample())
+        scan.meaning.tell()
+        return held.wrap(labels, 0)
+
+    def _note_misfit(self, scan: Scan, pixels: HostArray) -> None:
+        """Say so if most of these pixels `(pixel, band)` lie beyond all that the fit saw."""
+        pixels = np.ascontiguousarray(pixels[:: len(pixels) // _JUDGED_PIXELS + 1])
+        if self._extent is None or len(pixels) < _LEAST_JUDGED:
+            return
+        values, projection = pixels, self._binning.scale.projection
+        if projection:
+            rounding = projection.rounding and projection.rounding._replace(dtype="float64")
+            values = cpu.project(pixels[None], replace(projection, rounding=rounding))[0]
+        slack = self._binning.scale.bins.width if self._binning.scale.bins else 0
+        beyond = ((values < self._extent[0] - slack) | (values > self._extent[1] + slack)).any(
+            axis=1
+        )
+        if beyond.mean() > 0.5 and self.solver != "fixed":
+            scan.meaning.notes.append(
+                f"About {beyond.mean():.0%} of {scan.name} lies outside the range of values that "
+                "the model was fitted to; check its bands and units, or fit a new model"
+            )
+
+    def _with_colors(self, previews: Sequence[Preview]) -> "Model":
+        """With each class's mean colour, where the images have colour."""
+        colors = self.colors
+        if not (self._shows_colors and all(preview.shows_only_rgb8 for preview in previews)):
+            colors = palette.mean_colors(self._labeller(), previews, colors)
+        return replace(self, _colors=colors)
+
+    def _rows(self, counts: HostArray, pixel_area: float | None = None) -> list[classes.ClassRow]:
+        return classes.class_rows(self.colors, self.centers, self.thresholds, counts, pixel_area)
+
+    def _summary(self) -> dict[str, Any]:
+        return {
+            "method": self.method,
+            "k": self.k,
+            "centers": self.centers.tolist(),
+            "thresholds": None if self.thresholds is None else self.thresholds.tolist(),
+            "inertia": self.inertia,
+            "strays": self.strays,
+        }
+
+    def _curve(self, histogram: Histogram, largest_k: int) -> HostArray:
+        return histogram.curve(max(LARGEST_K, largest_k), getattr(self._classifier, "space", None))
+
+    def _draw(self, ax: Any, histogram: Histogram | None) -> None:
+        from gpuhist.report import figures
+
+        if isinstance(self._classifier, Thresholds):
+            bars = (histogram.values, histogram.counts) if histogram else (self.centers, self.sizes)
+            figures.draw_cuts(
+                ax, self.method, np.array(self._classifier.values), self.colors, *bars
+            )
+            return
+        colors = histogram._draws(figures.DOTS) if histogram else np.zeros((0, 3), np.uint8)
+        is_rgb = self._binning.band_count == 3
+        names, centers, dots = self._classifier.to_plot(colors, is_rgb)
+        figures.draw_clusters(ax, names, centers, self.colors, dots, colors if is_rgb else None)

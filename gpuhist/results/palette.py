@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuhist.core.blocks import HostArray
+from gpuhist.core.blocks import Block, HostArray
+from gpuhist.engine.labeller import Labeller
 from gpuhist.engine.preview import Preview
-from gpuhist.engine.scans.arrays import ArrayScan
-from gpuhist.io.meaning.validity import Selection
-from gpuhist.results.model import Model
+from gpuhist.engine.scans.array_paths import WholeArrayScan
 from gpuhist.solvers.color import sum_classes
 
+_TOLD_APART = 16  # levels of red, green or blue
 _RAMP = np.array([(38, 42, 94), (40, 104, 142), (48, 163, 132), (158, 208, 84), (250, 232, 120)])
 
 
@@ -24,28 +24,18 @@ def ramp(k: int) -> HostArray:
     )
 
 
-def own_colors(model: Model) -> HostArray:
-    """What a model alone can tell."""
-    if model.colors is not None:
-        return model.colors
-    if model.space and not model.binning.scale.projection:
-        return np.asarray(model.centers.round().astype(np.uint8))
-    return ramp(model.k)
-
-
-def mean_colors(model: Model, previews: Sequence[Preview]) -> HostArray:
-    """Each class's mean colour in the previews, where the images have colour."""
-    colors = own_colors(model).copy()
-    colored = [preview for preview in previews if preview.has_colors]
-    if not colored or (model.space and all(preview.shows_only_rgb8 for preview in previews)):
+def mean_colors(labeller: Labeller, previews: Sequence[Preview], otherwise: HostArray) -> HostArray:
+    """Each class's mean colour in the previews, as far as they have colour and show the class."""
+    colors, colored = otherwise.copy(), [preview for preview in previews if preview.has_colors]
+    if not colored:
         return colors
     used, rgb, valid = (
         _in_one_row([getattr(preview, name) for preview in colored])
         for name in ("used", "colors", "valid")
     )
-    scan = ArrayScan(used, valid, Selection(tuple(range(used.shape[2]))), threads=1)
-    sums = np.zeros((model.k + 1, 4), np.int64)
-    sum_classes(to_display(rgb, valid)[0], valid[0], scan.label(model.labeller())[0], sums)
+    labels = WholeArrayScan.of(Block(used, valid), threads=1).render(labeller)
+    sums = np.zeros((labeller.k + 1, 4), np.int64)
+    sum_classes(to_display(rgb, valid)[0], valid[0], labels[0], sums)
     totals, sizes = sums[1:, :3], sums[1:, 3]
     colors[sizes > 0] = (totals[sizes > 0] / sizes[sizes > 0, None]).round()
     return colors
@@ -71,3 +61,10 @@ def to_display(values: HostArray, valid: HostArray | None = None) -> HostArray:
     return np.asarray(
         ((finite.clip(low, high) - low) / (high - low or 1) * 255).round().astype(np.uint8)
     )
+
+
+def look_alike(colors: HostArray) -> bool:
+    """Mean colours may: with `distance`, each class mixes darker and lighter pixels."""
+    apart = np.abs(colors[:, None].astype(int) - colors).max(axis=2)
+    close = apart[np.triu_indices(len(colors), 1)] < _TOLD_APART
+    return bool(close.any()) and not np.array_equal(colors, ramp(len(colors)))

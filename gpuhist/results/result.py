@@ -2,70 +2,154 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from gpuhist.core.blocks import HostArray
+import numpy as np
+
+from gpuhist.core.blocks import Block, HostArray
 from gpuhist.core.locations import PathLike
-from gpuhist.engine.preview import Preview
+from gpuhist.engine.scans.array_paths import WholeArrayScan
+from gpuhist.engine.writing import Mapped
 from gpuhist.io.area import PixelArea, pixel_area
 from gpuhist.io.meaning.bands import numbered
 from gpuhist.io.read.source import Raster
 from gpuhist.io.storage.staging import save_bytes
-from gpuhist.results import classes
+from gpuhist.results import classes, palette
+from gpuhist.results.histogram import Histogram
 from gpuhist.results.model import Model
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """A class map that was written. `counts` are the pixels of classes 1 to k in it.
+    """A class map that was written.
 
-    `bands` are those in use, from 1, and `notes` what was inferred about the input.
+    Attributes
+    ----------
+    model : Model
+    counts : ndarray
+        The pixels of classes 1 to k in the map.
+    output : str
+    device : str
+        "cpu", "cuda", or "cpu+cuda" where both ran.
+    bands, band_names : tuple
+        Those in use, counted from 1; "" where one has no name.
+    notes : tuple of str
+        What was inferred about the input.
     """
 
     model: Model
     counts: HostArray
     output: str
-    device: str  # "cpu", "cuda", or "cpu+cuda" on a mixed cluster
-    smooth: int
-    source: Raster
-    preview: Preview
+    device: str
     bands: tuple[int, ...]
     band_names: tuple[str, ...]
     notes: tuple[str, ...]
+    _smooth: int
+    _source: Raster
+    _mapped: Mapped
 
     @property
     def nodata_pixels(self) -> int:
-        return self.source.window.size - int(self.counts.sum())
-
-    @property
-    def bands_shown(self) -> str:
-        """Such as "bands 4 (nir), 1 (red)"."""
-        return f"band{'s' * (len(self.bands) > 1)} {numbered(self.bands, self.band_names)}"
-
-    @cached_property
-    def pixel_area(self) -> PixelArea:
-        return pixel_area(self.source.georeference, self.source.shape)
+        """The pixels of the map that have no class."""
+        return self._source.window.size - int(self.counts.sum())
 
     @property
     def classes(self) -> list[classes.ClassRow]:
         """Each class's label, color, center, upper threshold, pixels, share and area."""
-        return classes.class_rows(self.model, self.counts, self.pixel_area.square_metres)
+        return self.model._rows(self.counts, self._pixel_area.square_metres)
 
     def report(self, path: PathLike) -> None:
-        """Write a self-contained HTML page, replacing any file at `path`. Reads no pixels."""
+        """Write a self-contained HTML page about the map. Reads no pixels.
+
+        Parameters
+        ----------
+        path : path or URL
+            Any file there is replaced.
+
+        Raises
+        ------
+        OutputError
+            It cannot be written.
+        MissingExtraError
+            The `report` extra is not installed.
+
+        Examples
+        --------
+        >>> import gpuhist
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     result = gpuhist.segment_file(np.uint8([[10, 12, 90]]), f"{folder}/map.tif", k=2)
+        ...     result.report(f"{folder}/report.html")
+        """
         from gpuhist.report.page import render
 
-        save_bytes(path, render(self).encode("utf-8", "backslashreplace"))
+        model, preview, rows = self.model, self._mapped.preview, self.classes
+        histogram = model.histogram or self._counted_preview()
+        photo = palette.to_display(preview.colors, preview.valid)
+        page = render(
+            result=self,
+            model=model,
+            title=Path(self.output).name,
+            source=self._source,
+            bands=self._bands_shown,
+            smooth=self._smooth,
+            area=self._pixel_area,
+            rows=rows,
+            headings=classes.headings(rows),
+            preview=preview,
+            photo=np.broadcast_to(photo, (*preview.valid.shape, 3)),
+            labels=self._mapped.thinned,
+            contrasting=palette.ramp(model.k) if palette.look_alike(model.colors) else None,
+            draw_model=model._draw,
+            histogram=histogram,
+            curve=histogram and model._curve(histogram, min(model.k, 32)),
+        )
+        save_bytes(path, page.encode("utf-8", "backslashreplace"))
 
     def save_stats(self, path: PathLike) -> None:
-        """Write the table of classes as CSV, replacing any file at `path`."""
+        """Write the table of classes as CSV.
+
+        Parameters
+        ----------
+        path : path or URL
+            Any file there is replaced.
+
+        Raises
+        ------
+        OutputError
+            It cannot be written.
+
+        Examples
+        --------
+        >>> import gpuhist
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     result = gpuhist.segment_file(np.uint8([[10, 12, 90]]), f"{folder}/map.tif", k=2)
+        ...     result.save_stats(f"{folder}/classes.csv")
+        """
         save_bytes(path, classes.as_csv(self.classes))
 
     def to_dict(self) -> dict[str, Any]:
-        place = {"output": self.output, "nodata_pixels": self.nodata_pixels}
-        reading = {"bands": self.bands, "band_names": self.band_names, "notes": self.notes}
-        listed = {key: list(items) for key, items in reading.items()}
-        return {**summary(self.model, self.counts, self.device), **place, **listed}
+        """Give the result as plain values.
+
+        Returns
+        -------
+        dict
+            What `gpuhist segment --json` prints.
+
+        Examples
+        --------
+        >>> import gpuhist
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     result = gpuhist.segment_file(np.uint8([[10, 12, 90]]), f"{folder}/map.tif", k=2)
+        >>> result.to_dict()["counts"]
+        [2, 1]
+        """
+        own = {name: getattr(self, name) for name in ("device", "output", "nodata_pixels")}
+        listed = {name: list(getattr(self, name)) for name in ("bands", "band_names", "notes")}
+        return {**self.model._summary(), "counts": self.counts.tolist(), **own, **listed}
 
     def __repr__(self) -> str:
         return f"<Result: {self.output}, {self.model.k} classes by {self.model.method}>"
@@ -73,15 +157,17 @@ class Result:
     def _repr_html_(self) -> str:
         return classes.as_html(repr(self)[1:-1], self.classes)
 
+    @property
+    def _bands_shown(self) -> str:
+        """Such as "bands 4 (nir), 1 (red)"."""
+        return f"band{'s' * (len(self.bands) > 1)} {numbered(self.bands, self.band_names)}"
 
-def summary(model: Model, counts: HostArray, device: str) -> dict[str, Any]:
-    return {
-        "method": model.method,
-        "k": model.k,
-        "device": device,
-        "centers": model.centers.tolist(),
-        "thresholds": None if model.thresholds is None else model.thresholds.tolist(),
-        "counts": counts.tolist(),
-        "inertia": model.inertia,
-        "strays": model.strays,
-    }
+    @cached_property
+    def _pixel_area(self) -> PixelArea:
+        return pixel_area(self._source.georeference, self._source.shape)
+
+    def _counted_preview(self) -> Histogram | None:
+        """For a model that was loaded."""
+        preview, binning = self._mapped.preview, self.model._binning
+        histogram = Histogram._of(WholeArrayScan.of(Block(preview.used, preview.valid)), binning)
+        return histogram if histogram.total else None

@@ -11,9 +11,10 @@ import numpy as np
 from gpuhist.backends import Backend, load
 from gpuhist.backends.cpu.jit import kernel
 from gpuhist.backends.cpu.kmeans import nearest
-from gpuhist.core.blocks import Array, HostArray
+from gpuhist.core.blocks import Array, HostArray, ceil_div
 from gpuhist.core.colors import UNIT
-from gpuhist.engine.runners.threads import cores, in_parallel
+from gpuhist.engine.runners.machine import cores
+from gpuhist.engine.runners.threads import ThreadRunner
 from gpuhist.solvers.choose_k import Partitions
 
 _STARTS = 16
@@ -21,6 +22,7 @@ _FINALISTS = 3
 _COARSE_POINTS = 4096
 _GRID_SIDE = 80
 _ITERATIONS = 300
+# `python -m benchmarks crossovers` times both sides.
 _POINTS_PER_THREAD = 1 << 17
 _HOST = load("cpu")
 
@@ -72,16 +74,18 @@ def refine(
         )
         shares = [(np.ascontiguousarray(p), w) for p, w in zip(*pieces, strict=True)]
 
-    def sums_of(dealt: Array) -> HostArray:
-        return np.asarray(
-            sum(backend.assign(points, weights, centers) for points, weights in dealt)
-        )
+    def sums_of(share: tuple[Array, Array], channel: object) -> HostArray:
+        return backend.assign(*share, centers)
 
     history: list[float] = []
     centers = centers.copy()
     while len(history) < limit and (not history or history[-1]):
-        sums = in_parallel(sums_of, shares, len(shares))
-        history.append(_move(sum(sums[1:], sums[0]), centers) / UNIT)
+        sums = (
+            ThreadRunner(len(shares)).total(sums_of, shares)
+            if shares[1:]
+            else sums_of(shares[0], None)
+        )
+        history.append(_move(sums, centers) / UNIT)
     return centers, history
 
 
@@ -114,7 +118,7 @@ def _coarser(cloud: Cloud, k: int) -> tuple[Cloud, Cloud]:
     enough = max(_COARSE_POINTS, 128 * k)
     if len(cloud.weights) <= enough:
         return cloud, cloud
-    grain = -(-int(np.ptp(cloud.points, axis=1).max()) // _GRID_SIDE)
+    grain = ceil_div(int(np.ptp(cloud.points, axis=1).max()), _GRID_SIDE)
     middle = coarse = _binned(cloud, max(grain, UNIT))
     if len(middle.weights) < 8 * k:  # a few far colours stretched the grid
         return cloud, cloud

@@ -60,4 +60,4 @@ def _starts(init: list[float]) -> HostArray:
 
 def too_few_values(name: str, distinct: int, k: int) -> InputError:
     values = "1 distinct value" if distinct == 1 else f"{distinct} distinct values"
-    return InputError(f"{name} has {values}, too few for k={k}; choose a k of {distinct} or less")
+    return InputError(f"{name} has {values}, too few for k={k}; choose a `k` of {distinct} or less")

@@ -4,7 +4,7 @@ import cupy
 import numpy as np
 
 from gpuhist.backends.cuda.device import Kernel, attribute, blocks_for, download
-from gpuhist.core.blocks import Array, Block, HostArray
+from gpuhist.core.blocks import Array, Block, HostArray, ceil_div
 from gpuhist.core.colors import COLORS
 from gpuhist.core.rules import Bins
 
@@ -31,8 +31,8 @@ def count_bins(block: Block, bins: Bins, counts: Array) -> None:
 
 
 def _count_slices(block: Block, images: int, bins: Bins, counts: Array, by_level: bool) -> None:
-    slices = -(-bins.size // (attribute("MaxSharedMemoryPerBlockOptin") // 4))
-    length, size = -(-bins.size // slices), block.pixels.size // images
+    slices = ceil_div(bins.size, attribute("MaxSharedMemoryPerBlockOptin") // 4)
+    length, size = ceil_div(bins.size, slices), block.pixels.size // images
     blocks = blocks_for(size, images * slices, _SLICE_THREADS, least_runs=4)
     kernel = Kernel("count", "count_slices", block, _SLICE_THREADS, BY_LEVEL=by_level)
     binning = bins.size, length, float(bins.low), float(bins.width)

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpuhist.backends.cuda.transfers import download as download
 from gpuhist.backends.cuda.transfers import upload as upload
-from gpuhist.core.blocks import Array, Block
+from gpuhist.core.blocks import Array, Block, ceil_div
 from gpuhist.errors import DeviceError
 
 THREADS = 256
@@ -114,9 +114,9 @@ def blocks_for(size: int, images: int = 1, threads: int = THREADS, least_runs: i
     resident = (
         attribute("MultiProcessorCount") * attribute("MaxThreadsPerMultiProcessor") // threads
     )
-    useful = -(-size // (threads * RUN * least_runs))
-    within_32_bits = -(-size // (threads << 15))  # even for a sum of 8-bit squares
-    return max(1, within_32_bits, min(useful, -(-2 * resident // images)))
+    useful = ceil_div(size, threads * RUN * least_runs)
+    within_32_bits = ceil_div(size, threads << 15)  # even for a sum of 8-bit squares
+    return max(1, within_32_bits, min(useful, ceil_div(2 * resident, images)))
 
 
 def c_type(dtype: Any) -> str:

@@ -8,11 +8,12 @@ import cupy
 import numpy as np
 
 from gpuhist.backends.cuda.device import RUN, THREADS, Kernel, blocks_for
-from gpuhist.core.blocks import Array, Block
+from gpuhist.core.blocks import Array, Block, ceil_div
 from gpuhist.core.colors import lab_tables
 from gpuhist.core.rules import Cuts, Lookup, Nearest, Rule
 
 _TILE_HEIGHT, _TILE_WIDTH = 32, 512
+# `python -m benchmarks crossovers` times both sides.
 _UNARY_CLASSES = 8
 _CLASSES_A_WALK = 8  # their running counts take up to 64 of a thread's registers
 _STRIP_DEPTH = 32
@@ -83,7 +84,7 @@ def _label_3x3(block: Block, classifier: _Classifier, majority: bool, top: int, 
         TILE_HEIGHT=_TILE_HEIGHT,
         TILE_WIDTH=_TILE_WIDTH,
     )
-    tiles = -(-rows // _TILE_HEIGHT) * -(-width // _TILE_WIDTH)
+    tiles = ceil_div(rows, _TILE_HEIGHT) * ceil_div(width, _TILE_WIDTH)
     kernel(images * tiles, *block, *tables, k, height, width, top, rows, out)
 
 

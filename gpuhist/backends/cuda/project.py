@@ -13,6 +13,7 @@ from gpuhist.core.rules import Bounds, Projection, Rounding, has_levels
 
 _KINDS = {"affine": "affine", "norm": "norm_", "ratio": "ratio"}  # CUDA has a norm() of its own
 _WHOLE_WEIGHTS = 1 << 14  # up to this in all, a weighted sum of 16-bit values fits in 32 bits
+# `python -m benchmarks crossovers` times both sides.
 _WIDE_FROM = 65  # bands; `moments` makes a pass over the pixels for each pair of groups of four
 
 

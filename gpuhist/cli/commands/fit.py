@@ -22,13 +22,11 @@ def fit(
 ) -> None:
     """Fit a model, for segment --model and batch --model."""
     from gpuhist.api.commands import fit_to_file
-    from gpuhist.results.classes import class_rows
-    from gpuhist.results.result import summary
 
     with progress_bars(quiet) as progress:
         model, device = fit_to_file(inputs, output, progress=progress, **options)
     if as_json:
-        print_json(summary(model, model.sizes, str(device)))
+        print_json({**model._summary(), "counts": model.sizes.tolist(), "device": device})
     elif not quiet:
-        show_classes(class_rows(model, model.sizes))
+        show_classes(model._rows(model.sizes))
         say(f"Wrote {shown(output)}: {model.k} classes by {model.method}, on {device}.")

@@ -42,13 +42,11 @@ def segment(
         result.report(report)
     if stats:
         result.save_stats(stats)
-        if result.pixel_area.square_metres is None:
-            say(f"Note: {result.pixel_area.note}", style="yellow")
+        if result._pixel_area.square_metres is None:
+            say(f"Note: {result._pixel_area.note}", style="yellow")
     if as_json:
         print_json(result.to_dict())
     elif not quiet:
-        from gpuhist.results.classes import class_rows
-
-        show_classes(class_rows(result.model, result.counts))
-        found = f"{result.model.k} classes by {result.model.method} of {result.bands_shown}"
+        show_classes(result.model._rows(result.counts))
+        found = f"{result.model.k} classes by {result.model.method} of {result._bands_shown}"
         say(f"Wrote {result.output}: {found}, on {result.device}.")

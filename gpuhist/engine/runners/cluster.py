@@ -24,11 +24,11 @@ from weakref import WeakKeyDictionary
 import distributed
 from dask.task_spec import Task, TaskRef
 
-from gpuhist import __version__
+from gpuhist._version import __version__
 from gpuhist.core.locations import scrubbed
-from gpuhist.engine.plan import memory_budget, tasks_at_once
-from gpuhist.engine.runners.base import Advance, Channel, Part, T, Work
+from gpuhist.engine.runners.base import Advance, Channel, Client, Item, T, Work, ignore
 from gpuhist.engine.runners.graph import add_up
+from gpuhist.engine.runners.machine import memory_budget, tasks_at_once
 from gpuhist.errors import ClusterError, GpuhistError, OptionError
 
 CONNECT_SECONDS = 5
@@ -37,7 +37,7 @@ _CURE = "install this version of gpuhist, with the same extras, on each worker"
 
 
 @contextmanager
-def connected(scheduler: Any) -> Iterator[Any]:
+def connected(scheduler: object) -> Iterator[Client | None]:
     if scheduler is None:
         current = None
         with suppress(ValueError):
@@ -64,7 +64,7 @@ def connected(scheduler: Any) -> Iterator[Any]:
             yield client
 
 
-def _address(scheduler: Any) -> str:
+def _address(scheduler: object) -> str:
     if hasattr(scheduler, "scheduler_address"):
         return str(scheduler.scheduler_address)
     if isinstance(scheduler, str | os.PathLike):
@@ -81,8 +81,8 @@ def _address(scheduler: Any) -> str:
 class _Pass:
     """What the tasks of a pass share. It goes to each worker once, as the result of a task."""
 
-    work: Work[Any]
-    parts: Sequence[Part]
+    work: Work[Any, Any]
+    items: Sequence[Any]
     streams: bool
     memory: int | str | None
     one_task: int
@@ -99,7 +99,7 @@ class _Ticket(NamedTuple):
         return f"gpuhist-job-{self.token}"
 
     def task(self, index: int) -> Task:
-        run = Task(None, pkgutil.resolve_name, f"{__name__}:run_part")
+        run = Task(None, pkgutil.resolve_name, f"{__name__}:run_task")
         key, name = (f"gpuhist-pass-{self.token}", index), (self.key, __version__)
         # As a producer, it goes to any free worker, and not to the one that holds the pass.
         return Task(key, operator.call, run, name, TaskRef(self.key), index, _data_producer=True)
@@ -127,10 +127,10 @@ class _Unpacked:
 
     def run(self, index: int, stop: threading.Event) -> Any:
         messages: list[Any] = []
-        channel = Channel(messages.append, lambda pixels: None, stop, self._threads)
+        channel = Channel(messages.append, ignore, stop, self._threads)
         with self._slots:
             channel.check()
-            result = self._pass.work(self._pass.parts[index], channel)
+            result = self._pass.work(self._pass.items[index], channel)
         return messages if self._pass.streams else result
 
 
@@ -139,7 +139,7 @@ _unpacked: WeakKeyDictionary[Any, _Unpacked] = WeakKeyDictionary()
 _unpacking = threading.Lock()
 
 
-def run_part(name: tuple[str, str], packed: bytes, index: int) -> Any:
+def run_task(name: tuple[str, str], packed: bytes, index: int) -> Any:
     (key, version), worker = name, distributed.get_worker()
     try:
         if version != __version__:
@@ -157,37 +157,38 @@ def run_part(name: tuple[str, str], packed: bytes, index: int) -> Any:
 
 
 class ClusterRunner:
-    def __init__(self, client: Any, memory: int | str | None, one_task: int) -> None:
+    def __init__(self, client: Client, memory: int | str | None, one_task: int) -> None:
         self._client, self._memory, self._one_task = client, memory, one_task
 
     @property
     def workers(self) -> int:
         return sum(self._client.nthreads().values()) or _EXPECTED_WORKERS
 
-    def total(self, work: Work[T], parts: Sequence[Part], advance: Advance) -> T:
-        with self._running(work, parts, streams=False) as ticket:
-            graph, pending = add_up([ticket.task(i) for i in range(len(parts))]), ticket.pending
-            keys = list(dict.fromkeys([graph.root, *graph.leaves]))
-            pending.update({f.key: f for f in self._client.get(graph.tasks, keys, sync=False)})
-            sizes = {key: part.window.size for key, part in zip(graph.leaves, parts, strict=True)}
+    def total(self, work: Work[Item, T], items: Sequence[Item], advance: Advance) -> T:
+        with self._running(work, items, streams=False) as ticket:
+            tasks = {task.key: task for task in map(ticket.task, range(len(items)))}
+            sizes = {key: item.size for key, item in zip(tasks, items, strict=True)}
+            (merges, root), pending = add_up(list(tasks)), ticket.pending
+            keys = list(dict.fromkeys([root, *tasks]))
+            pending.update({f.key: f for f in self._client.get(tasks | merges, keys, sync=False)})
             for future in distributed.as_completed(pending.values(), self._client.loop):
                 if future.status != "finished":
                     future.result()
                 advance(sizes.get(future.key, 0))
-                if future.key != graph.root:
+                if future.key != root:
                     pending.pop(future.key).release()  # so that it is freed once it is merged
-            result: T = pending[graph.root].result()
+            result: T = pending[root].result()
         return result
 
     def stream(
         self,
-        work: Work[None],
-        parts: Sequence[Part],
+        work: Work[Item, None],
+        items: Sequence[Item],
         advance: Advance,
         receive: Callable[[Any], None],
     ) -> None:
-        with self._running(work, parts, streams=True) as ticket:
-            waiting, pending = iter(range(len(parts))), ticket.pending
+        with self._running(work, items, streams=True) as ticket:
+            waiting, pending = iter(range(len(items))), ticket.pending
             finished = distributed.as_completed(loop=self._client.loop)
 
             def submit_more() -> None:
@@ -202,7 +203,7 @@ class ClusterRunner:
             for future in finished:
                 for message in future.result():
                     receive(message)
-                advance(parts[future.key[1]].window.size)
+                advance(items[future.key[1]].size)
                 pending.pop(future.key).release()
                 submit_more()
 
@@ -210,8 +211,10 @@ class ClusterRunner:
         return self._client.get({task.key: task}, task.key, sync=False)
 
     @contextmanager
-    def _running(self, work: Work[Any], parts: Sequence[Part], streams: bool) -> Iterator[_Ticket]:
-        shared = _Pass(work, parts, streams, self._memory, self._one_task)
+    def _running(
+        self, work: Work[Item, Any], items: Sequence[Item], streams: bool
+    ) -> Iterator[_Ticket]:
+        shared = _Pass(work, items, streams, self._memory, self._one_task)
         packed = zlib.compress(distributed.protocol.pickle.dumps(shared), 1)
         ticket = _Ticket(uuid.uuid4().hex, pending={})
         held = self._submit(Task(ticket.key, bytes, packed))

@@ -1,12 +1,14 @@
-"""Processes for many small jobs, whose time goes to Python and so cannot be shared by threads."""
+"""Processes for many small tasks, whose time goes to Python and so cannot be shared by threads."""
 
 import gc
+import operator
 import signal
 import warnings
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor
+from typing import Any
 
-from gpuhist.engine.runners.threads import Item, Result
+from gpuhist.engine.runners.base import Advance, Channel, Item, T, Work, tree
 from gpuhist.errors import GpuhistError
 
 PROCESS_BYTES = 400 * 10**6
@@ -15,31 +17,50 @@ _AT_A_TIME = 8
 _IDLE_SECONDS = 5  # so that none outlives a killed parent
 
 
-def in_processes(
-    work: Callable[[Item], Result], items: Sequence[Item], count: int
-) -> Generator[Result, None, None]:
-    """Results in order, with their warnings. The first is made here, while the processes start."""
-    from loky import ProcessPoolExecutor  # unlike the standard one, it does not rerun __main__
+class ProcessRunner:
+    def __init__(self, workers: int) -> None:
+        self.workers = workers
 
-    pool = ProcessPoolExecutor(count, timeout=_IDLE_SECONDS, initializer=_start, env=_ONE_THREAD)
-    futures = []
-    try:
-        for start in range(1, len(items), _AT_A_TIME):
-            futures.append(pool.submit(_with_warnings, work, items[start : start + _AT_A_TIME]))
-        yield work(items[0])
-        for future in futures:
-            results, caught = future.result()
-            for warning in caught:
-                warnings.warn(warning, stacklevel=2)
-            yield from results
-    except BrokenExecutor:
-        raise GpuhistError(
-            "a process died, perhaps for lack of memory; run again to go on"
-        ) from None
-    finally:
-        for future in futures:
-            future.cancel()
-        pool.shutdown()
+    def total(self, work: Work[Item, T], items: Sequence[Item], advance: Advance) -> T:
+        results: list[T] = []
+        self.stream(
+            lambda item, channel: channel.send(work(item, channel)), items, advance, results.append
+        )
+        return tree(results, operator.add)
+
+    def stream(
+        self,
+        work: Work[Item, None],
+        items: Sequence[Item],
+        advance: Advance,
+        receive: Callable[[Any], None],
+    ) -> None:
+        """In order, with the tasks' warnings. The first runs here, while the processes start."""
+        from loky import ProcessPoolExecutor  # unlike the standard one, it does not rerun __main__
+
+        pool = ProcessPoolExecutor(
+            self.workers, timeout=_IDLE_SECONDS, initializer=_start, env=_ONE_THREAD
+        )
+        groups = [items[start : start + _AT_A_TIME] for start in range(1, len(items), _AT_A_TIME)]
+        futures = []
+        try:
+            futures = [pool.submit(_run, work, group) for group in groups]
+            work(items[0], Channel(receive, advance))
+            for future, group in zip(futures, groups, strict=True):
+                messages, caught = future.result()
+                for warning in caught:
+                    warnings.warn(warning, stacklevel=2)
+                for message in messages:
+                    receive(message)
+                advance(sum(item.size for item in group))
+        except BrokenExecutor:
+            raise GpuhistError(
+                "a process died, perhaps for lack of memory; run again to go on"
+            ) from None
+        finally:
+            for future in futures:
+                future.cancel()
+            pool.shutdown()
 
 
 def _start() -> None:
@@ -47,8 +68,9 @@ def _start() -> None:
     gc.set_threshold(200_000)
 
 
-def _with_warnings(
-    work: Callable[[Item], Result], items: Sequence[Item]
-) -> tuple[list[Result], list[Warning | str]]:
+def _run(work: Work[Item, None], items: Sequence[Item]) -> tuple[list[object], list[Warning | str]]:
+    messages: list[object] = []
     with warnings.catch_warnings(record=True) as caught:
-        return [work(item) for item in items], [warning.message for warning in caught]
+        for item in items:
+            work(item, Channel(messages.append))
+    return messages, [warning.message for warning in caught]

@@ -2,34 +2,50 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import numpy as np
 
+from gpuhist import backends
 from gpuhist.backends.tallies import Buckets, Counts, Extent, Moments, Probe
 from gpuhist.core.blocks import HostArray
-from gpuhist.core.rules import Bins, Fences, Projection
+from gpuhist.core.rules import Bins, Fences, Projection, has_levels
 from gpuhist.engine import steps
 from gpuhist.engine.labeller import Labeller
+from gpuhist.engine.preview import Seen
 from gpuhist.engine.steps import Step, T
 from gpuhist.errors import InputError
 from gpuhist.io.meaning.meaning import Meaning
 
 
 class Scan(ABC):
-    name: str
-    dtype: np.dtype  # as backends see it
-    bands: int
+    """`dtype` is as backends see it, and `seen` what passes gave beside their results."""
+
     streamed: bool  # whether each pass decodes or computes the pixels again
-    meaning: Meaning  # of an input; a scan of something derived from one has none
+    backend = backends.load("cpu")  # for whatever is not a pass
+    seen = Seen()
+
+    def __init__(self, name: str, stored: np.dtype, meaning: Meaning) -> None:
+        self.name, self.meaning = name, meaning
+        self.dtype = meaning.selection.working_dtype(stored)
+        self.bands = len(meaning.selection.bands)
 
     @abstractmethod
-    def total(self, step: Step[T], title: str) -> T:
-        """One pass: run `step` on shares of the pixels, and add its results."""
+    def total(self, step: Step[T], title: str, halo: int = 0) -> T:
+        """One pass: run `step` on each task's blocks, and add its results."""
+
+    def session(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     @property
     def is_rgb8(self) -> bool:
         return self.bands == 3 and self.dtype == np.uint8
+
+    @property
+    def has_table(self) -> bool:
+        """Whether counts of its colours or levels hold all there is to know about its pixels."""
+        return self.is_rgb8 or (self.bands == 1 and has_levels(self.dtype))
 
     def moments(self, origin: HostArray, products: bool, fences: Fences | None) -> Moments:
         step = partial(steps.moments, origin=origin, products=products, fences=fences)
@@ -39,7 +55,7 @@ class Scan(ABC):
 
     def class_moments(self, labeller: Labeller, fences: Fences | None) -> Sequence[Moments]:
         step = partial(steps.class_moments, labeller=labeller, fences=fences)
-        return self.total(step, "Averaging classes")
+        return self.total(step, "Averaging classes", labeller.halo)
 
     def square_range(self, center: Sequence[float], fences: Fences | None) -> Extent:
         return self.total(partial(steps.square_range, center=center, fences=fences), "Measuring")
@@ -57,7 +73,8 @@ class Scan(ABC):
     ) -> Counts:
         """Count into `bins`; without any, count 8-bit colours. There may be no valid pixels."""
         step = partial(steps.count, bins=bins) if bins else steps.count_colors
-        return self.total(partial(step, projection=projection, fences=fences), "Counting")
+        halo = projection.halo if projection else 0
+        return self.total(partial(step, projection=projection, fences=fences), "Counting", halo)
 
     def _require_pixels(self, count: int) -> None:
         if not count:
@@ -66,5 +83,6 @@ class Scan(ABC):
 
 def no_valid_pixels(name: str) -> InputError:
     return InputError(
-        f"{name} has no valid pixels; check its mask, alpha and nodata value, or try --nodata none"
+        f"{name} has no valid pixels; check its mask, alpha and nodata value, "
+        "or try `nodata='none'`"
     )

@@ -1,34 +1,33 @@
 """Passes over stored images, by windows, on local threads or on a cluster."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Generic
+from typing import Generic
 
 from gpuhist import backends
 from gpuhist.backends.tallies import Counts
+from gpuhist.core.blocks import Block
 from gpuhist.core.settings import Settings
 from gpuhist.engine import plan
 from gpuhist.engine.cache import BlockCache
-from gpuhist.engine.preview import Preview, sample_step
-from gpuhist.engine.reading import Reading, Sample
-from gpuhist.engine.runners.base import (
-    Channel,
-    LocalRunner,
-    Part,
-    Progress,
-    local_threads,
-    runner_for,
-)
+from gpuhist.engine.preview import Preview, Seen, sample_step
+from gpuhist.engine.reading import Pixels
+from gpuhist.engine.runners import runner_for
+from gpuhist.engine.runners.base import Channel, Client, Progress
+from gpuhist.engine.runners.machine import RESERVED_BYTES, cores, memory_budget
 from gpuhist.engine.scans.base import Scan
+from gpuhist.engine.scans.stored_pixels import Reading, Task
 from gpuhist.engine.steps import Share, Step, T
 from gpuhist.engine.trial import Trial
 from gpuhist.errors import InputError, StorageError
-from gpuhist.io.meaning.inference import Finding
+from gpuhist.io.meaning.meaning import Meaning
 from gpuhist.io.meaning.validity import Selection
 from gpuhist.io.read.source import Source
 
+# `python -m benchmarks crossovers` times both sides.
 _FEW_PIXELS = 1 << 22  # these stay decoded, and passes over them cost less than a table of colours
 
 
@@ -43,140 +42,108 @@ class UnreadableImagesError(InputError):
 @dataclass(frozen=True)
 class _Outcome(Generic[T]):
     value: T | None = None
-    samples: list[Sample] = field(default_factory=list)
-    devices: frozenset[str] = frozenset()
-    findings: frozenset[Finding] = frozenset()
+    seen: Seen = field(default_factory=Seen)
     failures: dict[int, str] = field(default_factory=dict)
 
-    def __add__(self, other: "_Outcome[Any]") -> "_Outcome[T]":
+    def __add__(self, other: "_Outcome[T]") -> "_Outcome[T]":
         failures = self.failures | other.failures
         value = None if failures else self.value + other.value  # type: ignore[operator]
-        return _Outcome(
-            value,
-            self.samples + other.samples,
-            self.devices | other.devices,
-            self.findings | other.findings,
-            failures,
-        )
+        return _Outcome(value, self.seen + other.seen, failures)
 
 
-def _run_step(reading: Reading, step: Step[T], part: Part, channel: Channel) -> _Outcome[T]:
+def _run_step(
+    reading: Reading, step: Step[T], halo: int, task: Task, channel: Channel
+) -> _Outcome[T]:
+    def work(pixels: Pixels) -> T:
+        return step(Share(pixels.backend, pixels.read(task.window, halo), task.size))
+
     try:
-        with reading.task(part, channel) as cells:
-
-            def task() -> T:
-                loads = (load for _, load in cells.of(part.window))
-                return step(Share(cells.backend, loads, part.window.size))
-
-            value = cells.run(task, step)
+        value, seen = reading.run(task, channel, work, step)
     except (InputError, StorageError) as error:
         if len(reading.sources) == 1:
             raise
-        return _Outcome(failures={part.image: str(error)})
+        return _Outcome(failures={task.image: str(error)})
     if reading.cache is not None and isinstance(value, Counts):
         # Merging holds several tables at once, and a noisy image's are large.
         reading.cache.make_room(value.counts.nbytes * (6 + channel.threads))
-    return _Outcome(value, cells.samples, frozenset([cells.backend.name]), cells.findings)
+    return _Outcome(value, seen)
 
 
 class StoredScan(Scan):
-    """While `keeps` is true, local threads hold on to decoded cells for the next pass.
+    """Local threads keep decoded blocks for any later pass, such as that which `writes` a map.
 
     A scan that is given only some `threads` takes only their share of the memory.
     """
-
-    keeps = True
 
     def __init__(
         self,
         sources: Sequence[Source],
         selections: Sequence[Selection],
+        meaning: Meaning,
         settings: Settings,
-        client: Any,
+        *,
+        client: Client | None,
         progress: Progress,
+        writes: bool,
         threads: int | None = None,
     ) -> None:
         self.sources, self._selections, self.progress = sources, selections, progress
         self.raster = first = sources[0].raster
-        self.name = first.name if len(sources) == 1 else "the input"
-        self.dtype, self.bands = selections[0].working_dtype(first.dtype), len(selections[0].bands)
-        self._devices: set[str] = set()
-        self._device = settings.device
+        super().__init__(first.name if len(sources) == 1 else "the input", first.dtype, meaning)
         rasters = [source.raster for source in sources]
         self.pixels = sum(raster.window.size for raster in rasters)
-
-        self._step = sample_step(rasters, self.bands)
-        self.previews = [
-            Preview(*pair, self._step) for pair in zip(rasters, selections, strict=True)
-        ]
-        self._sampled = False
+        self.preview_step = sample_step(rasters, self.bands)
+        self._device, self._keeps = settings.device, writes or not self.has_table
 
         one_task = max(map(plan.task_bytes, rasters))
         self.runner = runner_for(client, settings.memory, one_task, threads)
         self._cache = None
         if client is None:
             backends.choose(settings.device)  # fail before any work if there is no such device
-            spare = plan.memory_budget(settings.memory) - plan.RESERVED_BYTES
-            share = spare * threads // local_threads() if threads else spare
+            spare = memory_budget(settings.memory) - RESERVED_BYTES
+            share = spare * threads // cores() if threads else spare
             room = share - self.runner.workers * one_task
             # Keeping a sliver of a huge mosaic saves little, and spends the budget's margin.
             self._cache = BlockCache(room if 4 * room >= self.pixels else 0)
+        self.streamed = self._cache is None or not self._keeps or self.pixels > _FEW_PIXELS
 
-    @property
-    def streamed(self) -> bool:  # type: ignore[override]
-        return self._cache is None or not self.keeps or self.pixels > _FEW_PIXELS
-
-    @property
-    def device(self) -> str:
-        """The devices that the passes so far have run on."""
-        return "+".join(sorted(self._devices))
-
-    def total(self, step: Step[T], title: str) -> T:
+    def total(self, step: Step[T], title: str, halo: int = 0) -> T:
         workers = max(1, self.runner.workers // len(self.sources))
-        parts = [
-            Part(image, window)
+        tasks = [
+            Task(image, window)
             for image, source in enumerate(self.sources)
-            for window in plan.task_windows(source, self.task_shape(image, workers))
+            for window in plan.task_windows(source, self.task_shape(source, workers, halo=halo))
         ]
-        advance = self.progress(title, sum(part.window.size for part in parts))
-        outcome = self.runner.total(
-            partial(_run_step, self.reading(self.keeps), step), parts, advance
-        )
+        work = partial(_run_step, self.reading(keeps=self._keeps), step, halo)
+        outcome = self.runner.total(work, tasks, self.progress(title, sum(t.size for t in tasks)))
         if outcome.failures:
             raise UnreadableImagesError(outcome.failures)
-        self.absorb(outcome.samples, outcome.devices, outcome.findings)
-        self._sampled = True
+        self.seen += outcome.seen
         assert outcome.value is not None
         return outcome.value
 
     def task_shape(
-        self,
-        image: int,
-        workers: int,
-        tile: int = 1,
-        halo: int = 0,
-        largest: int = plan.LARGEST_TASK,
+        self, source: Source, workers: int, *, tile: int = 1, halo: int = 0
     ) -> tuple[int, int]:
-        raster = self.sources[image].raster
-        if raster.sequential and isinstance(self.runner, LocalRunner):
-            workers, largest = 1, sys.maxsize  # each further task would decode from the top
-        rows, columns = raster.block_shape
-        cells = -(-raster.shape[0] // rows) * -(-raster.shape[1] // columns)
-        if self._cache is not None and len(self._cache) == cells:
-            halo = 0  # it is decoded already
+        raster, largest = source.raster, plan.LARGEST_TASK
+        if self._cache is not None:
+            if raster.sequential:
+                workers, largest = 1, sys.maxsize  # each further task would decode from the top
+            if self._cache.pixels >= self.pixels:
+                halo = 0  # it is decoded already
         return plan.task_shape(raster, workers, tile, halo, largest)
 
     def reading(self, keeps: bool) -> Reading:
         workers = self.runner.workers
         trial = Trial(self._device, self.pixels // workers, workers)
-        step = None if self._sampled else self._step
+        step = None if self.seen.samples else self.preview_step
         return Reading(self.sources, self._selections, trial, step, self._cache, keeps)
 
-    def absorb(
-        self, samples: Sequence[Sample], devices: frozenset[str], findings: frozenset[Finding]
-    ) -> None:
-        if (known := self._selections[0].findings) is not None:
-            known.update(findings)
-        self._devices |= devices
-        for image, window, block in samples:
-            self.previews[image].paste(window, block)
+    def previews(self, seen: Seen) -> list[Preview]:
+        samples: dict[int, list[Block]] = defaultdict(list)
+        for image, block in seen.samples:
+            samples[image].append(block)
+        return [
+            Preview(source.raster, self._selections[image], self.preview_step, samples[image])
+            for image, source in enumerate(self.sources)
+        ]

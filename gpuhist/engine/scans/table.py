@@ -4,13 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpuhist import backends
 from gpuhist.backends.tallies import Counts, Moments
 from gpuhist.core.blocks import Block, HostArray
 from gpuhist.core.colors import from_codes
 from gpuhist.core.rules import Bins, Fences, Projection, has_levels
 from gpuhist.engine.scans.arrays import ArrayScan
 from gpuhist.engine.scans.base import no_valid_pixels
-from gpuhist.io.meaning.validity import Selection, inside
+from gpuhist.io.meaning.meaning import Meaning
+from gpuhist.io.meaning.validity import inside
 
 _RUN = 1 << 17
 
@@ -28,10 +30,8 @@ class TableScan(ArrayScan):
         if not len(values):
             raise no_valid_pixels(name)
         self._values = values
-        super().__init__(values[None], None, Selection(tuple(range(values.shape[1]))), name=name)
-
-    def sample(self) -> HostArray:
-        return self._values
+        plain = Meaning.plain(values.shape[1], sample=lambda: values)
+        super().__init__([Block(values[None])], plain, name=name)
 
     def moments(self, origin: HostArray, products: bool, fences: Fences | None) -> Moments:
         exact = np.int64 if self.dtype.itemsize == 1 else object  # wider squares could overflow
@@ -55,17 +55,20 @@ class TableScan(ArrayScan):
         if bins is None:
             return replace(self._count_colors(projection, weights), strays=strays)
         counts = np.zeros(bins.size, np.int64)
-        for cell in self.window.split(1, _RUN):
-            values = self.block(cell, projection).pixels.ravel()
+        for start in range(0, len(weights), _RUN):
+            values = self._projected(self._values[start : start + _RUN], projection).ravel()
             if has_levels(values.dtype):
                 places = values.astype(np.intp) - int(bins.low)
             else:
                 places = ((values - bins.low) / bins.width + 0.5).clip(0, bins.size - 1)
-            np.add.at(counts, places.astype(np.intp), weights[cell.left : cell.right])
+            np.add.at(counts, places.astype(np.intp), weights[start : start + _RUN])
         return Counts(counts, strays=strays)
 
+    def _projected(self, values: HostArray, projection: Projection | None) -> HostArray:
+        return np.asarray(backends.brought(Block(values[None]), self.backend, projection).pixels[0])
+
     def _count_colors(self, projection: Projection | None, weights: HostArray) -> Counts:
-        colors = self.block(self.window, projection).pixels[0, weights > 0].astype(np.uint32)
+        colors = self._projected(self._values[weights > 0], projection).astype(np.uint32)
         codes, places = np.unique(
             colors @ np.array([1 << 16, 1 << 8, 1], np.uint32), return_inverse=True
         )

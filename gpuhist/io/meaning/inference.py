@@ -143,4 +143,4 @@ def described(findings: Iterable[Finding]) -> str | None:
     ]
     if not parts:
         return None
-    return f"Taken as nodata, though not declared: {'; '.join(parts)}. --nodata none undoes this"
+    return f"Taken as nodata, though not declared: {'; '.join(parts)}. `nodata='none'` undoes this"

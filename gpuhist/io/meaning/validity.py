@@ -213,7 +213,7 @@ def _plane(pixels: Array, band: int) -> Array:
 
 
 def inside(block: Block, fences: Fences | None) -> Array | None:
-    """The valid pixels that are not strays."""
+    """The valid pixels that are not outliers."""
     if fences is None:
         return block.valid
     tests = [] if block.valid is None else [block.valid]

@@ -1,4 +1,4 @@
-"""Filling a window from images whose own cells cut across it."""
+"""Filling a window from images whose own blocks cut across it."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,26 +17,23 @@ _OPEN_FILES = 8
 Assemble = Callable[[Window, Iterable[tuple[int, Window]]], Block]
 
 
-def pasted(
-    window: Window, pieces: Iterable[tuple[Window, Block]], selection: Selection, dtype: np.dtype
-) -> Block:
+def pasted(window: Window, blocks: Iterable[Block], selection: Selection, dtype: np.dtype) -> Block:
     """Gaps are nodata. A valid pixel beats nodata, and of two valid pixels the later wins."""
     bands = len(selection.bands + selection.shown)
     pixels = np.zeros((*window.shape, bands), selection.working_dtype(dtype))
     valid = np.zeros(window.shape, bool)
-    for place, block in pieces:
-        if place == window and not valid.any():
-            pixels = block.pixels
-            valid[...] = True if block.valid is None else block.valid
+    for block in blocks:
+        if block.window == window and not valid.any():
+            pixels, valid = block.pixels, block.validity().copy()
             continue
-        common = place & window
-        piece, target = block.crop(common.within(place)), common.within(window)
-        if piece.valid is None or not valid[target].any():
-            pixels[target] = piece.pixels
+        part = block.within(block.window & window)
+        target = part.window.within(window)
+        if part.valid is None or not valid[target].any():
+            pixels[target] = part.pixels
         else:
-            np.copyto(pixels[target], piece.pixels, where=piece.valid[..., None])
-        valid[target] = True if piece.valid is None else valid[target] | piece.valid
-    return Block(pixels, None if valid.all() else valid)
+            np.copyto(pixels[target], part.pixels, where=part.valid[..., None])
+        valid[target] = True if part.valid is None else valid[target] | part.valid
+    return Block(pixels, None if valid.all() else valid).at(window)
 
 
 @contextmanager
@@ -47,21 +44,21 @@ def assembled(
     of_part: Callable[[int], Selection] | None = None,
 ) -> Iterator[Assemble]:
     """A function that fills a window from some of the parts, given by number and place."""
-    with closing(_PartBlocks(parts, of_part or (lambda _: selection))) as cells:
+    with closing(_PartBlocks(parts, of_part or (lambda _: selection))) as blocks:
 
         def assemble(window: Window, places: Iterable[tuple[int, Window]]) -> Block:
-            pieces = (
-                (cell.moved(place.top, place.left), block)
+            placed = (
+                block.at(own.moved(place.top, place.left))
                 for index, place in places
-                for cell, block in cells.covering(index, window.moved(-place.top, -place.left))
+                for own, block in blocks.covering(index, window.moved(-place.top, -place.left))
             )
-            return pasted(window, pieces, selection, dtype)
+            return pasted(window, placed, selection, dtype)
 
         yield assemble
 
 
 class _PartBlocks:
-    """Keeps cells for the next windows, and only a few files open."""
+    """Keeps blocks for the next windows, and only a few files open."""
 
     def __init__(self, parts: Sequence[Source], selection: Callable[[int], Selection]) -> None:
         self._parts, self._selection = parts, selection
@@ -78,13 +75,13 @@ class _PartBlocks:
                 yield chunks, self._reader(index)(chunks)
                 return
         for whole in inside.cells(*raster.block_shape):
-            cell = whole & raster.window
-            block = self._kept.pop((index, cell), None) or self._reader(index)(cell)
-            if cell.bottom > wanted.bottom or cell.right > wanted.right:
-                self._kept[index, cell] = block
+            own = whole & raster.window
+            block = self._kept.pop((index, own), None) or self._reader(index)(own)
+            if own.bottom > wanted.bottom or own.right > wanted.right:
+                self._kept[index, own] = block
                 while sum(kept.nbytes for kept in self._kept.values()) > KEPT_BYTES:
                     self._kept.popitem(last=False)
-            yield cell, block
+            yield own, block
 
     def _reader(self, index: int) -> Reader:
         if index not in self._readers:

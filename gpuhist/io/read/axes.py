@@ -76,7 +76,7 @@ def find_axes(
         sizes = ", ".join(f"{names[axis]} ({shape[axis]})" for axis in long)
         raise InputError(
             f"{name} has further dimensions: {sizes}. Choose a position, as in "
-            f"--select {names[long[0]]}=0, or read one as bands with `channel_axis`"
+            f"`select={{{names[long[0]]!r}: 0}}`, or read one as bands with `channel_axis`"
         )
     return Axes(y, x, band, fixed | {axis: 0 for axis in further if axis != band})
 

@@ -18,7 +18,8 @@ from gpuhist.io.datasets import Dataset
 from gpuhist.io.georeference import Georeference
 from gpuhist.io.meaning.bands import Band, Bands, named_bands
 from gpuhist.io.read import tiff
-from gpuhist.io.read.source import FileSource, Raster, Raw, RawReader, reading
+from gpuhist.io.read.source import FileSource, Raster, Raw, RawReader
+from gpuhist.io.storage.access import reading
 
 _TOP_DOWN = {"PNG", "JPEG", "GIF"}
 
@@ -155,7 +156,7 @@ def _several_images(location: str, file: Any) -> InputError:
     variables = [path.rpartition(":")[2].lstrip("/") for path in file.subdatasets]
     return SeveralArraysError(
         f"{name} holds several variables: {', '.join(variables)}. Choose one by path, as in "
-        f"{name}/{variables[0]}, or read them as bands with --stack",
+        f"{name}/{variables[0]}, or read them as bands with `stack=True`",
         tuple(f"{location}/{variable}" for variable in variables),
     )
 

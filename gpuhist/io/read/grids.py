@@ -106,7 +106,7 @@ def on_grid(
     if place is None:
         outline = _outline(raster.window, raster.georeference, grid)
         if not outline.size:
-            raise GridError(f"{raster.name} lies outside the map's CRS; choose another with --grid")
+            raise GridError(f"{raster.name} lies outside the map's CRS; choose another with `grid`")
         (left, top), (right, bottom) = np.rint([outline.min(axis=1), outline.max(axis=1)]).tolist()
         place = Window(*map(int, (top, left, max(bottom, top + 1), max(right, left + 1))))
     return Warped(source, shifted(grid, place), place.shape), place
@@ -147,8 +147,8 @@ class Warped(Source):
 
             def read(window: Window) -> Block:
                 tiles = (tile & self.raster.window for tile in window.cells(*self.raster.chunk))
-                pieces = ((tile, warped(tile)) for tile in tiles)
-                return pasted(window, pieces, selection, self.raster.dtype)
+                blocks = (warped(tile).at(tile) for tile in tiles)
+                return pasted(window, blocks, selection, self.raster.dtype)
 
             yield read
 

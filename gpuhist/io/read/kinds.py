@@ -58,7 +58,7 @@ def _kind(location: str) -> str | None:
     except OSError:
         return None
     if b'"gpuhist-model"' in start:
-        return "a gpuhist model; give it with --model"
+        return "a gpuhist model; give it with `model`"
     if start.lstrip().startswith(b"{") and b'"Feature' in start:
         return vector
     if start[257:262] == b"ustar":

@@ -151,8 +151,8 @@ class Mask:
     def _read(self, window: Window) -> HostArray:
         valid = np.empty(window.shape, bool)
         with self.open() as read:
-            for cell in window.split(*self.raster.block_shape):
-                valid[cell.within(window)] = read(cell)
+            for part in window.split(*self.raster.block_shape):
+                valid[part.within(window)] = read(part)
         return valid
 
 

@@ -153,7 +153,8 @@ def _band_places(raster: Raster, common: Bands, first: Raster) -> tuple[int, ...
     if places is None or len(usual) != len(common) or not comparable:
         raise GridError(
             f"{first.name} and {raster.name} differ in bands ({_bands(first)}, against "
-            f"{_bands(raster)}), so they are not one mosaic; use batch, or --stack if they are "
+            f"{_bands(raster)}), so they are not one mosaic; use batch, or `stack=True` "
+            "if they are "
             "the bands of one image"
         )
     return places

@@ -146,7 +146,7 @@ def _joined(parts: Sequence[Source], settings: Settings) -> Source:
     if pair := mosaic.hidden():
         raise GridError(
             f"{pair[1].name} would hide {pair[0].name}, which has the same footprint; if they are "
-            "the bands of one image, use --stack, and for a map of each, use batch"
+            "the bands of one image, use `stack=True`, and for a map of each, use batch"
         )
     return mosaic
 

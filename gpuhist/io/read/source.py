@@ -9,15 +9,15 @@ from functools import lru_cache, partial
 import numpy as np
 
 from gpuhist.core.blocks import Block, HostArray, Window
-from gpuhist.core.locations import scrubbed
 from gpuhist.core.settings import MAX_BANDS, Settings
-from gpuhist.errors import GpuhistError, InputError, OptionError
+from gpuhist.errors import InputError, OptionError
 from gpuhist.io.georeference import Georeference
 from gpuhist.io.meaning import inference
 from gpuhist.io.meaning.bands import Band, Bands, Roles, roles_of
 from gpuhist.io.meaning.inference import Finding
 from gpuhist.io.meaning.sampling import lattices
 from gpuhist.io.meaning.validity import Selection, to_block
+from gpuhist.io.storage.access import reading
 
 MAX_SIDE = 10_000_000
 MAX_PIXELS = 10**13
@@ -141,7 +141,7 @@ class FileSource(Source):
             def read(window: Window) -> Block:
                 raw = read_named(window)
                 look = partial(self._look, read_named, (window, raw))
-                return to_block(*raw, self.completed(selection, look))
+                return to_block(*raw, self.completed(selection, look)).at(window)
 
             yield read
 
@@ -182,7 +182,7 @@ class FileSource(Source):
             if (window & held) != window:
                 held = window.snapped(*self.raster.chunk) & self.raster.window
                 raw = read(held)
-            pixels, mask = Block(*raw).crop(window.within(held))
+            pixels, mask = Block(*raw).at(held).within(window)
             yield pixels, mask
 
 
@@ -219,20 +219,3 @@ def _for_each_band(name: str, settings: Settings, count: int) -> Iterator[float]
             f"`{name}` has {len(numbers)} numbers; give one, or one for each of {count} bands"
         )
     return iter(numbers * count if len(numbers) == 1 else numbers)
-
-
-@contextmanager
-def reading(name: str) -> Iterator[None]:
-    """Report whatever a decoder raises as one message that names the file."""
-    try:
-        yield
-    except (GpuhistError, MemoryError):
-        raise
-    except (FileNotFoundError, PermissionError) as error:
-        cause = error.strerror or type(error).__name__
-        raise InputError(f"cannot open {name}: {cause}; check the path and its access") from None
-    except Exception as error:
-        cause = scrubbed(str(error.__cause__ or error)).rstrip(".") or type(error).__name__
-        raise InputError(
-            f"cannot read {name}: {cause}. It may be truncated, damaged or not a raster"
-        ) from None

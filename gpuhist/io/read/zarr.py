@@ -14,7 +14,8 @@ from gpuhist.core.settings import MAX_BANDS, Settings
 from gpuhist.io import zarr_georeference
 from gpuhist.io.meaning import cf
 from gpuhist.io.read.axes import find_axes
-from gpuhist.io.read.source import FileSource, Raster, RawReader, reading
+from gpuhist.io.read.source import FileSource, Raster, RawReader
+from gpuhist.io.storage.access import reading
 from gpuhist.io.zarr_store import find, open_node
 
 

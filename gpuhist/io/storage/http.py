@@ -14,8 +14,8 @@ import aiohttp
 from fsspec.implementations.http import HTTPFileSystem
 from yarl import URL
 
-from gpuhist.core.locations import ZARR_DOCUMENTS, OddAnswerError, split
-from gpuhist.errors import StorageError
+from gpuhist.core.locations import ZARR_DOCUMENTS, split
+from gpuhist.errors import OddAnswerError, StorageError
 
 ATTEMPTS = 5
 LONGEST_WAIT = 300  # seconds

@@ -7,19 +7,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from gpuhist.core.locations import (
-    ZARR_MARKS,
-    OddAnswerError,
-    PathLike,
-    absolute,
-    filesystem,
-    is_http,
-    is_remote,
-    shown,
-    suffix,
-)
-from gpuhist.errors import InputError, OptionError
-from gpuhist.io.read.source import reading
+from gpuhist.core.locations import ZARR_MARKS, PathLike, absolute, is_http, is_remote, shown, suffix
+from gpuhist.errors import InputError, OddAnswerError, OptionError
+from gpuhist.io.storage.access import filesystem, reading
 
 Inputs = PathLike | Iterable[PathLike]
 

@@ -8,15 +8,9 @@ from typing import Any
 
 from rasterio.abc import FileContainer
 
-from gpuhist.core.locations import (
-    OddAnswerError,
-    filesystem,
-    scrubbed,
-    shown,
-    split,
-    suffix,
-)
-from gpuhist.errors import GpuhistError, InputError, StorageError
+from gpuhist.core.locations import scrubbed, shown, split, suffix
+from gpuhist.errors import GpuhistError, InputError, OddAnswerError, StorageError
+from gpuhist.io.storage.access import filesystem
 
 _READ_AHEAD = 1 << 16
 _ABSENT = (FileNotFoundError, PermissionError, OddAnswerError)  # a signed URL grants one file only

@@ -4,7 +4,8 @@ import os
 from itertools import compress
 from posixpath import basename, dirname, splitext
 
-from gpuhist.core.locations import each, filesystem, is_remote, suffix
+from gpuhist.core.locations import is_remote, suffix
+from gpuhist.io.storage.access import each, filesystem
 
 APPENDED = (".aux.xml", ".msk", ".ovr")
 _WORLD_FILES = {".png": (".pgw", ".pngw"), ".tif": (".tfw", ".tifw"), ".tiff": (".tfw", ".tiffw")}

@@ -16,8 +16,6 @@ from gpuhist.core.locations import (
     PathLike,
     absolute,
     container,
-    each,
-    filesystem,
     is_http,
     is_remote,
     is_virtual,
@@ -26,8 +24,8 @@ from gpuhist.core.locations import (
     suffix,
 )
 from gpuhist.errors import GpuhistError, OutputError, OutputExistsError
-from gpuhist.io.read.source import reading
 from gpuhist.io.storage import sidecars
+from gpuhist.io.storage.access import each, filesystem, reading
 
 _MAP_ARRAYS = ("labels", "distance")
 # All that a map's store may hold, with what GDAL and file managers leave in it.
@@ -110,7 +108,7 @@ def check_target(target: str, inputs: Sequence[str], overwrite: bool) -> None:
                     "replaced; choose another output"
                 )
     if not overwrite:
-        raise OutputExistsError(f"{name} exists; use --overwrite to replace it")
+        raise OutputExistsError(f"{name} exists; use `overwrite=True` to replace it")
 
 
 def _members(location: str) -> set[str] | None:

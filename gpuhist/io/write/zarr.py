@@ -9,9 +9,10 @@ import numpy as np
 import zarr
 
 from gpuhist.core.blocks import HostArray, Window
-from gpuhist.core.locations import filesystem, shown
+from gpuhist.core.locations import shown
 from gpuhist.errors import OutputError
 from gpuhist.io import zarr_georeference
+from gpuhist.io.storage.access import filesystem
 from gpuhist.io.storage.staging import Stage, writing
 from gpuhist.io.write.sink import Legend, MapFormat, Send, Sink, Write
 from gpuhist.io.zarr_store import open_store

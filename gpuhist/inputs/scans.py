@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpuhist.core.binning import Binning, describe
-from gpuhist.core.blocks import HostArray
+from gpuhist.core.blocks import Block, HostArray
 from gpuhist.core.settings import Settings
-from gpuhist.engine.runners.base import Progress, client_for, no_progress
-from gpuhist.engine.scans.arrays import ArrayScan
-from gpuhist.engine.scans.interpretation import interpret
+from gpuhist.engine.runners import client_for
+from gpuhist.engine.runners.base import Client, Progress, no_progress
+from gpuhist.engine.scans.array_paths import WholeArrayScan
 from gpuhist.engine.scans.stored import StoredScan, UnreadableImagesError
 from gpuhist.errors import InputError, OptionError
+from gpuhist.inputs.interpretation import interpret
 from gpuhist.io.meaning.meaning import Meaning
 from gpuhist.io.meaning.validity import Selection
 from gpuhist.io.read.arrays import Held, is_lazy
@@ -47,16 +48,15 @@ def hold(image: Any, settings: Settings, name: str = "the image") -> Held:
 
 def array_scan(
     held: Held, settings: Settings, like: Binning | None = None, threads: int | None = None
-) -> "ArrayScan | LazyScan":
+) -> "WholeArrayScan | LazyScan":
     if is_lazy(held.pixels):
         return _lazy_scan(held, settings, like)
     if settings.scheduler is not None:
         raise OptionError("`scheduler` applies to files and Dask arrays, not to arrays in memory")
     meaning = interpret(held, settings, like)
-    selection = held.completed(meaning.selection, held.look)
-    scan = ArrayScan(held.pixels, held.mask, selection, settings.device, threads, held.raster.name)
-    scan.meaning = meaning
-    return scan
+    meaning.selection = held.completed(meaning.selection, held.look)
+    stored, name = [Block(held.pixels, held.mask)], held.raster.name
+    return WholeArrayScan(stored, meaning, name=name, device=settings.device, threads=threads)
 
 
 def _lazy_scan(held: Held, settings: Settings, like: Binning | None) -> "LazyScan":
@@ -70,17 +70,17 @@ def _lazy_scan(held: Held, settings: Settings, like: Binning | None) -> "LazySca
             selection = selection._replace(ordinary=partial(np.array, selection.ordinary()))
         if held.raster.dtype.itemsize > 1 and not settings.literal:
             meaning.sample()
-    scan = LazyScan(held.pixels, held.mask, selection, settings)
-    scan.meaning = meaning
-    return scan
+    return LazyScan(held.pixels, held.mask, replace(meaning, selection=selection), settings)
 
 
 def stored_scan(
     sources: Sequence[Source],
     settings: Settings,
     like: Binning | None,
-    client: Any,
-    progress: Progress | None = None,
+    *,
+    client: Client | None,
+    progress: Progress | None,
+    writes: bool = False,
     threads: int | None = None,
 ) -> StoredScan:
     """Several sources are separate images, which must be of one kind."""
@@ -108,9 +108,16 @@ def stored_scan(
         _in_order_of(pooled, meaning)._replace(findings=pooled.selection.findings)
         for meaning in meanings.values()
     ]
-    scan = StoredScan(sources, selections, settings, client, progress or no_progress, threads)
-    scan.meaning = pooled
-    return scan
+    return StoredScan(
+        sources,
+        selections,
+        pooled,
+        settings,
+        client=client,
+        progress=progress or no_progress,
+        writes=writes,
+        threads=threads,
+    )
 
 
 def _in_order_of(first: Meaning, meaning: Meaning) -> Selection:

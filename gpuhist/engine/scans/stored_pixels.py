@@ -1,0 +1,127 @@
+"""A task's side of a pass over stored images: its device, its blocks, and what it sees."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+from gpuhist import backends
+from gpuhist.core.blocks import Block, Window
+from gpuhist.core.rules import Load, Projection
+from gpuhist.engine.cache import BlockCache, Kept
+from gpuhist.engine.preview import Seen
+from gpuhist.engine.reading import Pixels
+from gpuhist.engine.runners.base import Channel
+from gpuhist.engine.steps import Step, T
+from gpuhist.engine.trial import Trial
+from gpuhist.io.meaning.validity import Selection, pack
+from gpuhist.io.read.source import Reader, Source
+
+
+class Task(NamedTuple):
+    """A window of one of the job's images."""
+
+    image: int
+    window: Window
+
+    @property
+    def size(self) -> int:
+        return self.window.size
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the tasks of one pass share. They take samples if `sample_step` is given."""
+
+    sources: Sequence[Source]
+    selections: Sequence[Selection]
+    trial: Trial
+    sample_step: int | None
+    cache: BlockCache | None = None
+    keeps: bool = False
+
+    def run(
+        self, task: Task, channel: Channel, work: Callable[[Pixels], T], step: Step[object]
+    ) -> tuple[T, Seen]:
+        """Run `work` on the pass's device; `step` runs the same loops, for a trial."""
+        source, selection, window = (
+            self.sources[task.image],
+            self.selections[task.image],
+            task.window,
+        )
+        devices: set[str] = set()
+
+        def on(backend: backends.Backend) -> T:
+            pixels.backend = backend
+            devices.add(backend.name)
+            with backend.session():
+                return work(pixels)
+
+        def read_apart(window: Window) -> Block:
+            """With a reader of its own, so that the task's still starts from the top."""
+            return next(source.blocks([window], selection._replace(shown=())))
+
+        if not source.raster.sequential:  # edges are often empty
+            window = window.moved(window.shape[0] // 2, window.shape[1] // 2)
+        tried = next(window.cells(*source.raster.block_shape)) & source.raster.window
+        # Some files allow only one task.
+        trial = replace(
+            self.trial, pixels=max(self.trial.pixels, task.size), threads=channel.threads
+        )
+        with ExitStack() as stack:
+            pixels = StoredPixels(self, task, channel, stack)
+            value = trial.run(on, step, read_apart, tried)
+        samples = tuple((task.image, block) for block in pixels.samples)
+        return value, Seen(samples, frozenset(devices), frozenset(selection.findings or ()))
+
+
+class StoredPixels(Pixels):
+    """The image is opened only if the cache lacks a block."""
+
+    def __init__(self, reading: Reading, task: Task, channel: Channel, stack: ExitStack) -> None:
+        self._reading, self._task, self._channel, self._stack = reading, task, channel, stack
+        self._source, self._selection = reading.sources[task.image], reading.selections[task.image]
+        self._reader: Reader | None = None
+        self.bounds = self._source.raster.window
+        self.samples: list[Block] = []
+
+    def loads(self, window: Window) -> Iterator[Load]:
+        for whole in window.cells(*self._source.raster.block_shape):
+            self._channel.check()
+            yield partial(self._load, whole & self.bounds, whole & window, [])
+            self._channel.advance((whole & self._task.window).size)
+
+    def _load(
+        self, whole: Window, window: Window, decoded: list[Block], projection: Projection | None
+    ) -> Block:
+        cache, key = self._reading.cache, (self._task.image, whole)
+        kept = None if cache is None else cache.get(key)
+        if kept and kept.projection in (None, projection):
+            block = backends.packed(kept.block.within(window))
+            if kept.projection:
+                return backends.moved(block, self.backend)
+        else:
+            if not decoded:  # a step may ask for the pixels and then for their projection
+                decoded.append(self._decode(window))
+            block = decoded[0]
+
+        result = backends.brought(block, self.backend, projection)
+        if cache is not None and self._reading.keeps and window == whole:
+            # Levels are all that later passes need, and are smaller. Device memory is not kept.
+            if projection and projection.dtype.kind != "f" and self.backend.name == "cpu":
+                cache.offer(key, Kept(result, projection))
+            elif decoded:
+                cache.offer(key, Kept(block, None))
+        return result
+
+    def _decode(self, window: Window) -> Block:
+        selection, step = self._selection, self._reading.sample_step
+        if self._reader is None:
+            wanted = selection if step else selection._replace(shown=())
+            self._reader = self._stack.enter_context(self._source.open(wanted))
+        block = self._reader(window)
+        if step:
+            self.samples.append(block.crop(window.every(step)).copy().at(window.thinned(step)))
+            block = Block(pack(block.pixels, tuple(range(len(selection.bands)))), block.valid)
+        return block.at(window)
