@@ -50,6 +50,8 @@ _HOMES = {
     "api.batches": ["batch"],
     "api.files": ["distance_file", "segment_file"],
     "api.otsu": ["threshold_multiotsu"],
+    "api.patches": ["polygons", "sieve"],
+    "api.zones": ["stats"],
     "api.sample": ["sample_image"],
     "api.scores": ["evaluate"],
     "maps.metrics": ["Scores"],

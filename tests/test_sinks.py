@@ -31,7 +31,7 @@ def written(path, image, windows, expected=None, masked=False):
                 for stripe in window.split(sink.tile, image.shape[1]):
                     pixels = image[stripe.slices].copy()
                     write(stripe, [pixels, np.uint8(pixels > 0)] if masked else [pixels])
-        sink.finish(Legend(None, {}))
+        sink.finish(Legend({}, {}))
     return path
 
 

@@ -29,7 +29,7 @@ GROUPS = {
     "Classes": {
         "k": Option(values.CLASSES, "N|auto", "The number of classes, 1 to 255.", "5"),
         "method": Option(values.NAME, "NAME",
-            "What is clustered: color, gray, distance, pca, ndvi, ndwi or exg.\n"
+            "What is clustered: color, texture, gray, distance, pca, ndvi, ndwi or exg.\n"
             "auto is gray for one band, and otherwise color.", '"auto"'),
         "smooth": Option(values.SIDE, "SIDE",
             "Clean up in a window of this odd side: a median, or for color a vote."),
@@ -37,8 +37,18 @@ GROUPS = {
             "Apply this model, which may be saved or in a map, and fit nothing."),
         "shared_model": Option(FLAG, "", "Fit one model on all the images.", "False"),
         "thresholds": Option(values.RISING, "A,B,...", "Fixed cuts, in place of a fit."),
-        "solver": Option(choice("exact", "lloyd"), "exact|lloyd",
-            "For all methods but color. `init` or `max_iter` implies lloyd.", '"exact"'),
+        "train": Option(values.SAMPLES, "SAMPLES",
+            "Take the classes from sample points or polygons, or from a raster of class numbers\n"
+            "in which 0 is unknown."),
+        "field": Option(values.NAME, "NAME", "The column that holds each shape's class."),
+        "classes": Option(PATH, "CSV",
+            "A legend with the columns class, name and perhaps color. Classes of one name merge."),
+        "palette": Option(choice("mean", "distinct"), "mean|distinct",
+            "The classes' colours; otherwise their means, moved apart where they look alike."),
+        "min_area": Option(values.AREA, "2m2|0.5ha|50",
+            "The least patch; a bare number is pixels. Smaller ones join a neighbour."),
+        "solver": Option(choice("exact", "mixture", "lloyd"), "exact|mixture|lloyd",
+            "exact for one value, and mixture for colours. `init` or `max_iter` implies lloyd."),
         "init": Option(values.CENTERS, "A,B|R,G,B;R,G,B", "Starting centres for Lloyd's loop."),
         "max_iter": Option(whole(1, 10**6), "N", "The most iterations of Lloyd's loop.", "300"),
         "bins": Option(whole(2, MAX_BINS), "N", "Bins for continuous values.", "65536"),
@@ -58,6 +68,8 @@ GROUPS = {
             "Nodata where it is 0, such as a cloud mask. A raster may be on any grid."),
         "mask_values": Option(values.NUMBERS, "3,8,9",
             "The values of `mask` that are nodata.", "0"),
+        "within": Option(values.VECTOR, "AREA",
+            "Only pixels whose centres lie in these polygons. The map is cropped to them."),
         "stack": Option(FLAG, "", "The input files are the bands of one image.", "False"),
         "grid": Option(PATH, "FILE", "Put the map on this raster's CRS and pixel grid."),
         "select": Option(values.POSITIONS, "time=0",
@@ -75,6 +87,10 @@ GROUPS = {
     "Options": {
         "format": Option(choice("tif", "tiff", "zarr", "png"), "tif|zarr|png",
             "The format of the maps.", '"tif"'),
+        "zones": Option(values.VECTOR, "ZONES", "Polygons, for a table of the classes in each."),
+        "match": Option(choice("one", "many", "none"), "one|many|none",
+            "How the map's classes are paired with the truth's: none if they are named or\n"
+            "trained, and otherwise one to one."),
         "overwrite": Option(FLAG, "", "Replace outputs that exist.", "False"),
         "resume": Option(FLAG, "", "Continue an interrupted job whose output is Zarr.", "False"),
     },

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import Any, Literal, TypedDict
 
 from gpuhist.core.options import MAX_BINS as MAX_BINS
@@ -26,6 +26,7 @@ class ReadOptions(TypedDict, total=False):
     nodata: Numbers | Literal["none"] | None
     mask: Any
     mask_values: Numbers | None
+    within: Any
     stack: bool
     grid: str | os.PathLike[str] | None
     channel_axis: int | None
@@ -51,6 +52,10 @@ class FitOptions(CountOptions, total=False):
     max_iter: int | None
     space: str | None
     thresholds: Numbers | None
+    train: Any
+    field: str | None
+    classes: str | os.PathLike[str] | None
+    palette: str | None
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,11 @@ class Settings:
     bins: int | None = None
     space: str | None = None
     thresholds: tuple[float, ...] | None = None
+    train: Any = None  # a location, a GeoDataFrame or an array
+    field: str | None = None
+    classes: str | None = None  # the location of a legend
+    palette: str | None = None
+    min_area: str | float | None = None
     clip: bool = True
     bands: tuple[int | str, ...] | None = None
     scale: tuple[float, ...] | None = None
@@ -76,6 +86,7 @@ class Settings:
     nodata: tuple[float, ...] | None = None
     mask: Any = None  # an array, or the location of a raster
     mask_values: tuple[float, ...] | None = None
+    within: Any = None  # a location or a GeoDataFrame
     stack: bool = False
     grid: str | None = None
     literal: bool = False
@@ -84,10 +95,10 @@ class Settings:
     smooth: int = 1
     device: str = "auto"
     memory: int | str | None = None
-    scheduler: Any = field(default=None, repr=False)
+    scheduler: Any = None
 
     @property
-    def classes(self) -> int | Literal["auto"]:
+    def class_count(self) -> int | Literal["auto"]:
         if self.thresholds:
             return len(self.thresholds) + 1
         if self.k is None:
@@ -126,17 +137,17 @@ def check(options: Mapping[str, Any], accepted: Any, **named: Any) -> Settings:
         raise OptionError(f"`{unknown[0]}` is not an option of this call; its options are {known}")
     given = {name: checked(name, v) for name, v in {**options, **named}.items() if v is not None}
     settings = Settings(**{name: value for name, value in given.items() if name in _DEFAULTS})
-    if settings.solver == "exact" and (unused := settings.given("init", "max_iter")):
-        raise OptionError(f"`{unused[0]}` applies to the solver lloyd, not to exact")
+    if settings.solver in ("exact", "mixture") and (unused := settings.given("init", "max_iter")):
+        raise OptionError(f"`{unused[0]}` applies to the solver lloyd, not to {settings.solver}")
     if settings.thresholds:
         if unused := settings.given("solver", "init", "max_iter"):
             raise OptionError(f"`{unused[0]}` applies to a fit; `thresholds` takes its place")
-        if settings.k not in (None, settings.classes):
+        if settings.k not in (None, settings.class_count):
             raise OptionError(
-                f"`thresholds` make {settings.classes} classes, but `k` is {settings.k}"
+                f"`thresholds` make {settings.class_count} classes, but `k` is {settings.k}"
             )
     if settings.mask_values and settings.mask is None:
         raise OptionError("`mask_values` needs a `mask`")
-    if settings.init is not None and settings.classes != len(settings.init):
+    if settings.init is not None and settings.class_count != len(settings.init):
         raise OptionError(f"`init` has {len(settings.init)} centres, but `k` is {settings.k}")
     return settings

@@ -220,3 +220,18 @@ BYTES = Kind("int or str", "a size of 1MB or more, such as 2GB", _byte_count)
 POSITIONS = Kind(
     "dict of str to int", "a dict of dimensions' names and positions", _positions, _read_positions
 )
+VECTOR = Kind(
+    "path, URL or GeoDataFrame",
+    "a GeoDataFrame, or the path or URL of a vector file",
+    lambda v: absolute(v) if is_path(v) else _only(v, _is_a(v, "GeoDataFrame", "GeoSeries")),
+)
+SAMPLES = Kind(
+    "path, URL, GeoDataFrame or array",
+    "a GeoDataFrame or an array, or the path or URL of a vector file or raster",
+    MASK.convert,
+)
+AREA = _passing(
+    "int or str",
+    "a number of pixels, or an area such as 2m2 or 0.5ha",
+    lambda v: isinstance(v, str | Real) and not isinstance(v, bool),
+)

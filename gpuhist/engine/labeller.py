@@ -19,11 +19,12 @@ _table_lock = threading.Lock()
 
 @dataclass(frozen=True)
 class Labeller:
-    """Project, classify and smooth."""
+    """Project, classify, number the classes by `labels`, and smooth."""
 
     projection: Projection | None
     classifier: Classifier
     window: int = 1
+    labels: tuple[int, ...] | None = None  # None for 1 to k
     tabulated: bool = False
 
     title, masked = "Labelling", False
@@ -37,13 +38,19 @@ class Labeller:
         return self.window // 2
 
     @property
-    def k(self) -> int:
-        return self.classifier.k
+    def greatest(self) -> int:
+        return max(self.labels) if self.labels else self.classifier.k
 
     @property
     def majority(self) -> bool:
-        """Colour classes have no order, so a median of them would mean nothing."""
-        return not isinstance(self.classifier, Thresholds)
+        """A median means something only of classes in order."""
+        rising = not self.labels or list(self.labels) == sorted(self.labels)
+        return not (rising and isinstance(self.classifier, Thresholds))
+
+    @property
+    def rule_is_all(self) -> bool:
+        """Whether its rule gives the map's own numbers."""
+        return self.tabulated or not self.labels
 
     def for_job(self, pixels: int) -> "Labeller":
         tabulates = isinstance(self.classifier, ColorClassifier) and pixels >= _TABLE_FROM
@@ -53,20 +60,26 @@ class Labeller:
         if not self.tabulated:
             return self.classifier.rule(backend)
         with _table_lock:
-            return Lookup(_color_table(backend, str(backend.xp.empty(0).device), self.classifier))
+            return Lookup(
+                _color_table(backend, str(backend.xp.empty(0).device), self.classifier, self.labels)
+            )
 
     def render(self, backend: Backend, load: Load) -> Block:
         """One block's labels, not smoothed."""
         block = load(self.projection)
         labels = backend.xp.empty(block.window.shape, np.uint8)
         backend.label(block, self.rule(backend), window=1, majority=False, top=0, out=labels)
+        if self.labels and not self.rule_is_all:
+            labels = _renumbered(backend, labels, self.labels)
         return Block(labels[..., None]).at(block.window)
 
     def smooth(self, backend: Backend, labels: Block, own: Window) -> Block:
         """The part `own` of a block of labels, whose rest only votes."""
         rows = labels.window._replace(top=own.top, bottom=own.bottom)
         out, top = backend.xp.empty(rows.shape, np.uint8), own.top - labels.top
-        backend.smooth(labels.pixels[..., 0], self.window, self.majority, top, out, classes=self.k)
+        backend.smooth(
+            labels.pixels[..., 0], self.window, self.majority, top, out, classes=self.greatest
+        )
         return Block(out[..., None]).at(rows).within(own)
 
 
@@ -93,7 +106,9 @@ Content = Labeller | LevelMap
 
 
 @lru_cache(maxsize=2)
-def _color_table(backend: Backend, device: str, classifier: Classifier) -> Array:
+def _color_table(
+    backend: Backend, device: str, classifier: Classifier, labels: tuple[int, ...] | None
+) -> Array:
     xp, rule = backend.xp, classifier.rule(backend)
     table, colors = xp.empty((256, 256, 256), np.uint8), xp.empty((16, 256, 256, 3), np.uint8)
     values = xp.arange(256, dtype=np.uint8)
@@ -104,5 +119,11 @@ def _color_table(backend: Backend, device: str, classifier: Classifier) -> Array
         backend.label(
             Block(colors.reshape(-1, 256, 3)), rule, window=1, majority=False, top=0, out=out
         )
+    if labels:
+        table = _renumbered(backend, table, labels)
     backend.download(table[0, 0])  # synchronises: other threads' streams will read the table
     return table.reshape(-1)
+
+
+def _renumbered(backend: Backend, classes: Array, labels: tuple[int, ...]) -> Array:
+    return backend.upload(np.array([0, *labels], np.uint8))[classes]

@@ -76,7 +76,7 @@ def class_moments(share: Share, labeller: Labeller, fences: Fences | None) -> Se
         origin = np.zeros(block.pixels.shape[2])
         if block.valid is not None:
             labels *= block.valid
-        classes = (Block(block.pixels, labels == label + 1) for label in range(labeller.k))
+        classes = (Block(block.pixels, labels == label + 1) for label in range(labeller.greatest))
         return Several(Moments.of(*share.backend.moments(b, origin, False)) for b in classes)
 
     total: Several[Moments] = _sum(map(of_block, share.blocks))

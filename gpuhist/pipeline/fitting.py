@@ -112,7 +112,7 @@ def fit_histogram(histogram: Histogram, settings: Settings) -> Model:
 
 
 def solve(histogram: Histogram, settings: Settings, backend: Backend, name: str) -> Model:
-    distinct, k = int(np.count_nonzero(histogram.counts)), settings.classes
+    distinct, k = int(np.count_nonzero(histogram.counts)), settings.class_count
     if not distinct:
         raise no_valid_pixels(name)
     if clips_levels(histogram._binning, settings):

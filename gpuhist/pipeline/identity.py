@@ -36,7 +36,7 @@ class Snapshot:
             return None
         names = [item.name for item in fields(settings) if item.name not in _WHERE_IT_RUNS]
         chosen = {name: getattr(settings, name) for name in names}
-        chosen["k"] = settings.classes
+        chosen["k"] = settings.class_count
         read = [self._images, self._described, [version.text for version in self._versions]]
         text = json.dumps([read, chosen, model and model.to_json()], sort_keys=True, default=repr)
         return hashlib.sha256(text.encode()).hexdigest()

@@ -93,7 +93,7 @@ class Job:
             if journal:
                 journal.keep_model(model.to_json())
             mapped = write_map(scan, model._labeller(settings.smooth), sink, journal)
-            counts, preview = mapped.counts[1 : model.k + 1], mapped.preview
+            counts, preview = mapped.counts[list(model.labels)], mapped.preview
             if not counts.any():
                 raise no_valid_pixels(scan.name)
             if self.model:
@@ -104,7 +104,7 @@ class Job:
             tags = {metadata.MODEL: model.to_json(), metadata.COUNTS: json.dumps(counts.tolist())}
             if in_batch and (fingerprint := snapshot.fingerprint(settings, self.model)):
                 tags[metadata.JOB] = fingerprint
-            sink.finish(Legend(model.colors.tolist(), tags))
+            sink.finish(model._legend(tags))
         return Result(
             model=model,
             counts=counts,
@@ -137,7 +137,7 @@ class Job:
                 "mean": list(projection.weights[0]),
                 "range": [low, low + rounding.span * bool(rounding.steps)],
             }
-            sink.finish(Legend(None, {"GPUHIST_DISTANCE": json.dumps(scale)}))
+            sink.finish(Legend({}, {"GPUHIST_DISTANCE": json.dumps(scale)}))
         return {"method": "distance", "device": device, **scale, "output": shown(self.target)}
 
     def _scan(

@@ -116,7 +116,7 @@ def _segment_levels(
 
     On a GPU, with the solver lloyd, nothing waits for the device until the labels are under way.
     """
-    backend, bins, k = scan.backend, Bins.of_levels(levels.pixels.dtype), settings.classes
+    backend, bins, k = scan.backend, Bins.of_levels(levels.pixels.dtype), settings.class_count
     assert isinstance(k, int)
     counts = backend.xp.zeros((len(names), bins.size), np.int64)
     backend.count_levels(levels, counts)

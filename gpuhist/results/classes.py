@@ -19,6 +19,7 @@ class ClassRow(NamedTuple):
     pixels: int
     share: float
     area: float | None  # square metres
+    name: str | None = None
 
     @property
     def shown(self) -> dict[str, str]:
@@ -28,6 +29,7 @@ class ClassRow(NamedTuple):
         )
         center += ", ..." * (len(self.center) > 6)
         return {
+            "Name": self.name or "",
             "Centre": center,
             "Up to": "" if self.upper is None else f"{self.upper:.6g}",
             "Pixels": f"{self.pixels:,}",
@@ -37,17 +39,20 @@ class ClassRow(NamedTuple):
 
 
 def class_rows(
+    labels: Sequence[int],
+    names: Sequence[str] | None,
     colors: HostArray,
     centers: HostArray,
-    thresholds: HostArray | None,
+    uppers: Sequence[float | None],
     counts: HostArray,
     pixel_area: float | None,
 ) -> list[ClassRow]:
-    uppers = [None] * len(centers) if thresholds is None else [*thresholds.tolist(), None]
-    columns = colors, centers, uppers, counts.tolist()
+    called: Sequence[str | None] = names or (None,) * len(labels)
+    columns = labels, called, colors, centers, uppers, counts.tolist()
     return [
         ClassRow(
             label=label,
+            name=name,
             color=f"#{bytes(color.tolist()).hex()}",
             center=tuple(np.atleast_1d(center).tolist()),
             upper=upper,
@@ -55,12 +60,12 @@ def class_rows(
             share=pixels / max(1, int(counts.sum())),
             area=pixel_area and pixels * pixel_area,
         )
-        for label, (color, center, upper, pixels) in enumerate(zip(*columns, strict=True), 1)
+        for label, name, color, center, upper, pixels in zip(*columns, strict=True)
     ]
 
 
 def headings(rows: Sequence[ClassRow]) -> list[str]:
-    return [name for name, text in rows[0].shown.items() if text]
+    return [name for name in rows[0].shown if any(row.shown[name] for row in rows)]
 
 
 def as_html(caption: str, rows: Sequence[ClassRow]) -> str:
@@ -71,7 +76,7 @@ def as_html(caption: str, rows: Sequence[ClassRow]) -> str:
     )
     for row in rows:
         swatch = f'<span style="background:{row.color};padding:0 .7em;margin-right:.5em"></span>'
-        cells = row.label, swatch + row.color, *map(row.shown.get, names)
+        cells = row.label, swatch + row.color, *(html.escape(row.shown[name]) for name in names)
         lines.append("<tr>" + "".join(f"<td>{cell}</td>" for cell in cells) + "</tr>")
     return "\n".join([*lines, "</table>"])
 
@@ -79,8 +84,8 @@ def as_html(caption: str, rows: Sequence[ClassRow]) -> str:
 def as_csv(rows: Sequence[ClassRow]) -> bytes:
     bands = len(rows[0].center)
     centers = ["center"] if bands == 1 else [f"center_{band + 1}" for band in range(bands)]
-    header = ["class", "color", "pixels", "share", "area_m2", "upper_threshold", *centers]
-    body = ([r.label, r.color, r.pixels, r.share, r.area, r.upper, *r.center] for r in rows)
+    header = ["class", "name", "color", "pixels", "share", "area_m2", "upper_threshold", *centers]
+    body = ([r.label, r.name, r.color, r.pixels, r.share, r.area, r.upper, *r.center] for r in rows)
     return spreadsheet([header, *body])
 
 

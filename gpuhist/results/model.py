@@ -1,6 +1,6 @@
 """The model: fitted classes, which label any image of the same kind."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Any, Unpack
@@ -25,6 +25,7 @@ from gpuhist.inputs.scans import array_scan, hold, reading_like
 from gpuhist.io import metadata
 from gpuhist.io.read.arrays import is_lazy
 from gpuhist.io.storage.staging import load_bytes, save_bytes
+from gpuhist.io.write.sink import Legend
 from gpuhist.results import classes, documents, palette
 from gpuhist.results.histogram import Histogram
 from gpuhist.solvers.choose_k import LARGEST_K
@@ -50,6 +51,8 @@ class Model:
         The pixels of each class in the fit.
     strays : int
         The outliers: pixels left out of the fit for lying too far from the rest.
+    names : tuple of str or None
+        Each class's, from samples or a legend.
     histogram : Histogram or None
         What it was fitted to. It is not saved.
     """
@@ -63,7 +66,9 @@ class Model:
     inertia: float
     sizes: HostArray
     strays: int = 0
+    names: tuple[str, ...] | None = None
     histogram: Histogram | None = None
+    _numbering: tuple[int, ...] | None = None  # the label of each of the classifier's classes
     _extent: HostArray | None = None  # the least and greatest of what was clustered, as two rows
     _colors: HostArray | None = None  # known if it was fitted on files
 
@@ -78,8 +83,13 @@ class Model:
         return len(self.centers)
 
     @property
+    def labels(self) -> tuple[int, ...]:
+        """Each class's number in maps: 1 to k, unless the samples had other numbers."""
+        return tuple(sorted(set(self._numbering or range(1, self.k + 1))))
+
+    @property
     def thresholds(self) -> HostArray | None:
-        """The k - 1 cuts, each in the lower class; None for colours."""
+        """The cuts, each in the lower class: k - 1, unless classes merged. None for colours."""
         cuts = self._classifier
         return np.array(cuts.values, np.float64) if isinstance(cuts, Thresholds) else None
 
@@ -170,7 +180,8 @@ class Model:
             **self._classifier.to_dict(),
             **{name: array.tolist() for name, array in arrays.items()},
             **{name: None if array is None else array.tolist() for name, array in optional.items()},
-            **{name: getattr(self, name) for name in ("solver", "inertia", "strays")},
+            **{name: getattr(self, name) for name in ("solver", "inertia", "strays", "names")},
+            "numbering": self._numbering,
         }
         return documents.dump("model", {**content, "input": self._binning.to_dict()}, indent)
 
@@ -194,15 +205,26 @@ class Model:
             if stored["extent"] is not None:
                 extent = numbers(stored["extent"], "extent", 2, 3 if bands else 1)
             numbers(stored["sizes"], "sizes", k)
+            names, numbering = stored["names"], stored["numbering"]
+            require(names is None or (isinstance(names, list) and len(names) == k), "names")
+            if numbering is not None:
+                numbering = tuple(numbers(numbering, "numbering", None).astype(int).tolist())
+                known = set(numbering) & set(range(1, MAX_CLASSES + 1))
+                require(
+                    known == set(numbering) and len(known) == k and len(numbering) <= MAX_CLASSES,
+                    "numbering",
+                )
             return cls(
                 binning,
-                classifiers.from_dict(stored, binning, k),
+                classifiers.from_dict(stored, binning, len(numbering) if numbering else k),
                 centers=centers,
                 solver=str(stored["solver"]),
                 history=numbers(stored["history"], "history", None),
                 inertia=float(numbers(stored["inertia"], "inertia")),
                 sizes=np.array(stored["sizes"], np.int64),
                 strays=int(stored["strays"]),
+                names=names and tuple(map(str, names)),
+                _numbering=numbering,
                 _extent=extent,
                 _colors=None if colors is None else colors.astype(np.uint8),
             )
@@ -282,7 +304,7 @@ class Model:
         return not (self._binning.scale.bins or self._binning.scale.projection)
 
     def _labeller(self, smooth: int = 1) -> Labeller:
-        return Labeller(self._binning.scale.projection, self._classifier, smooth)
+        return Labeller(self._binning.scale.projection, self._classifier, smooth, self._numbering)
 
     def _label(self, image: "Image", settings: Settings) -> Any:
         settings = reading_like(settings, self._binning)
@@ -322,12 +344,26 @@ class Model:
         return replace(self, _colors=colors)
 
     def _rows(self, counts: HostArray, pixel_area: float | None = None) -> list[classes.ClassRow]:
-        return classes.class_rows(self.colors, self.centers, self.thresholds, counts, pixel_area)
+        return classes.class_rows(
+            self.labels, self.names, self.colors, self.centers, self._uppers(), counts, pixel_area
+        )
+
+    def _uppers(self) -> list[float | None]:
+        """The greatest value in each class, where it has one."""
+        cuts = [] if self.thresholds is None else [*self.thresholds.tolist(), None]
+        last = dict(zip(self._numbering or self.labels, cuts, strict=False))
+        return [last.get(label) for label in self.labels]
+
+    def _legend(self, tags: Mapping[str, str]) -> Legend:
+        colors = dict(zip(self.labels, self.colors.tolist(), strict=True))
+        return Legend(colors, tags, dict(zip(self.labels, self.names or (), strict=False)))
 
     def _summary(self) -> dict[str, Any]:
         return {
             "method": self.method,
             "k": self.k,
+            "labels": list(self.labels),
+            "names": self.names and list(self.names),
             "centers": self.centers.tolist(),
             "thresholds": None if self.thresholds is None else self.thresholds.tolist(),
             "inertia": self.inertia,
@@ -340,13 +376,17 @@ class Model:
     def _draw(self, ax: Any, histogram: Histogram | None) -> None:
         from gpuhist.report import figures
 
+        places = [self.labels.index(label) for label in self._numbering or self.labels]
+        fills = self.colors[places]
         if isinstance(self._classifier, Thresholds):
-            bars = (histogram.values, histogram.counts) if histogram else (self.centers, self.sizes)
-            figures.draw_cuts(
-                ax, self.method, np.array(self._classifier.values), self.colors, *bars
+            bars = (
+                (histogram.values, histogram.counts)
+                if histogram
+                else (self.centers[places], self.sizes[places])
             )
+            figures.draw_cuts(ax, self.method, np.array(self._classifier.values), fills, *bars)
             return
         colors = histogram._draws(figures.DOTS) if histogram else np.zeros((0, 3), np.uint8)
         is_rgb = self._binning.band_count == 3
         names, centers, dots = self._classifier.to_plot(colors, is_rgb)
-        figures.draw_clusters(ax, names, centers, self.colors, dots, colors if is_rgb else None)
+        figures.draw_clusters(ax, names, centers, fills, dots, colors if is_rgb else None)

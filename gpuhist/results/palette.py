@@ -34,9 +34,10 @@ def mean_colors(labeller: Labeller, previews: Sequence[Preview], otherwise: Host
         for name in ("used", "colors", "valid")
     )
     labels = WholeArrayScan.of(Block(used, valid), threads=1).render(labeller)
-    sums = np.zeros((labeller.k + 1, 4), np.int64)
+    sums = np.zeros((256, 4), np.int64)
     sum_classes(to_display(rgb, valid)[0], valid[0], labels[0], sums)
-    totals, sizes = sums[1:, :3], sums[1:, 3]
+    sums = sums[sorted(set(labeller.labels or range(1, len(colors) + 1)))]
+    totals, sizes = sums[:, :3], sums[:, 3]
     colors[sizes > 0] = (totals[sizes > 0] / sizes[sizes > 0, None]).round()
     return colors
 

@@ -5,18 +5,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from gpuhist.core.blocks import Block, HostArray
+from gpuhist.core.blocks import HostArray
 from gpuhist.core.locations import PathLike
-from gpuhist.engine.scans.array_paths import WholeArrayScan
 from gpuhist.engine.writing import Mapped
 from gpuhist.io.area import PixelArea, pixel_area
 from gpuhist.io.meaning.bands import numbered
 from gpuhist.io.read.source import Raster
 from gpuhist.io.storage.staging import save_bytes
-from gpuhist.results import classes, palette
-from gpuhist.results.histogram import Histogram
+from gpuhist.results import classes
 from gpuhist.results.model import Model
 
 
@@ -82,28 +78,19 @@ class Result:
         ...     result = gpuhist.segment_file(np.uint8([[10, 12, 90]]), f"{folder}/map.tif", k=2)
         ...     result.report(f"{folder}/report.html")
         """
-        from gpuhist.report.page import render
+        from gpuhist.results import reporting
 
-        model, preview, rows = self.model, self._mapped.preview, self.classes
-        histogram = model.histogram or self._counted_preview()
-        photo = palette.to_display(preview.colors, preview.valid)
-        page = render(
+        page = reporting.page(
+            self.model,
+            self.classes,
+            self._mapped.preview,
+            self._mapped.thinned,
             result=self,
-            model=model,
             title=Path(self.output).name,
             source=self._source,
             bands=self._bands_shown,
             smooth=self._smooth,
             area=self._pixel_area,
-            rows=rows,
-            headings=classes.headings(rows),
-            preview=preview,
-            photo=np.broadcast_to(photo, (*preview.valid.shape, 3)),
-            labels=self._mapped.thinned,
-            contrasting=palette.ramp(model.k) if palette.look_alike(model.colors) else None,
-            draw_model=model._draw,
-            histogram=histogram,
-            curve=histogram and model._curve(histogram, min(model.k, 32)),
         )
         save_bytes(path, page.encode("utf-8", "backslashreplace"))
 
@@ -165,9 +152,3 @@ class Result:
     @cached_property
     def _pixel_area(self) -> PixelArea:
         return pixel_area(self._source.georeference, self._source.shape)
-
-    def _counted_preview(self) -> Histogram | None:
-        """For a model that was loaded."""
-        preview, binning = self._mapped.preview, self.model._binning
-        histogram = Histogram._of(WholeArrayScan.of(Block(preview.used, preview.valid)), binning)
-        return histogram if histogram.total else None

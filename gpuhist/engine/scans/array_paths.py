@@ -34,9 +34,10 @@ class WholeArrayScan(ArrayScan):
 
     def render(self, content: Content) -> Array:
         """Label and smooth whole rows straight into the result; on a GPU, in one kernel."""
-        if not isinstance(content, Labeller) or content.halo:
+        labeller = content.for_job(self.window.size)
+        if not (isinstance(labeller, Labeller) and labeller.rule_is_all) or labeller.halo:
             return super().render(content)
-        labeller, out = content.for_job(self.window.size), self.empty(np.dtype(np.uint8))
+        out = self.empty(np.dtype(np.uint8))
 
         def task(pixels: ArrayPixels, window: Window) -> int:
             if pixels.backend is not self.home or pixels.block_shape[1] < self.window.right:

@@ -82,7 +82,7 @@ class CogSink(Sink):
         colormap = None
         if legend.colors:
             colormap = np.zeros((3, 256), np.uint16)
-            colormap[:, 1 : len(legend.colors) + 1] = np.transpose(legend.colors) * 257
+            colormap[:, list(legend.colors)] = np.transpose(list(legend.colors.values())) * 257
         with tifffile.TiffWriter(path, bigtiff=needs_bigtiff(self._format.shape)) as tiff:
             for page, places in self._spooled.items():
                 kept = [tag for tag in tags if not page.level or tag[0] == _NODATA_TAG]

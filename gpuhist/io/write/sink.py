@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from gpuhist.core.blocks import HostArray, Window
@@ -29,15 +29,15 @@ class MapFormat:
 
 @dataclass(frozen=True)
 class Legend:
-    """What is known only at the end: a colour for each class from 1, and text metadata."""
+    """What is known only at the end: each class's colour and name, if any, and text metadata."""
 
-    colors: Sequence[Sequence[int]] | None
+    colors: Mapping[int, Sequence[int]]
     tags: Mapping[str, str]
+    names: Mapping[int, str] = field(default_factory=dict)
 
     @property
     def color_table(self) -> dict[int, tuple[int, ...]]:
-        classes = {label: (*color, 255) for label, color in enumerate(self.colors or (), 1)}
-        return {0: (0, 0, 0, 0), **classes}
+        return {0: (0, 0, 0, 0), **{label: (*color, 255) for label, color in self.colors.items()}}
 
 
 class Encoder(Protocol):

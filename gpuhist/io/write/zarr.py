@@ -85,7 +85,10 @@ class ZarrSink(Sink):
         )
         described: dict[str, object] = {key.lower(): text for key, text in legend.tags.items()}
         if legend.colors:
-            described |= {"class_colors": [list(color) for color in legend.colors], "nodata": 0}
+            described |= {
+                "class_colors": [list(color) for color in legend.colors.values()],
+                "nodata": 0,
+            }
         if self._format.masked:
             described["ancillary_variables"] = "mask"
         for name in self._arrays:
