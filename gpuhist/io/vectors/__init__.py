@@ -1,0 +1,1 @@
+"""Points and polygons: reading them, and putting them on a pixel grid."""
