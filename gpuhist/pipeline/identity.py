@@ -5,11 +5,16 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
+from typing import Any
+
+import numpy as np
 
 from gpuhist.core.locations import shown
 from gpuhist.core.settings import Settings
 from gpuhist.errors import GpuhistError, InputError
+from gpuhist.io.read.arrays import bare, beside
 from gpuhist.io.read.source import Raster
+from gpuhist.io.vectors.features import is_frame, read_features
 from gpuhist.pipeline.versions import versions, with_members
 from gpuhist.results.model import Model
 
@@ -38,7 +43,9 @@ class Snapshot:
         chosen = {name: getattr(settings, name) for name in names}
         chosen["k"] = settings.class_count
         read = [self._images, self._described, [version.text for version in self._versions]]
-        text = json.dumps([read, chosen, model and model.to_json()], sort_keys=True, default=repr)
+        text = json.dumps(
+            [read, chosen, model and model.to_json()], sort_keys=True, default=_content
+        )
         return hashlib.sha256(text.encode()).hexdigest()
 
     def check(self) -> None:
@@ -69,3 +76,19 @@ class Snapshot:
             except GpuhistError:
                 pass  # the first failure says more
             raise error
+
+
+def _content(value: Any) -> str:
+    """A setting that JSON cannot hold. The text of an array or a table would leave out most."""
+    if is_frame(value):
+        import shapely
+
+        features = read_features(value, "within")
+        described = [shapely.to_wkb(features.shapes).tolist(), features.columns.to_pydict()]
+        return hashlib.sha256(repr([described, features.crs]).encode()).hexdigest()
+    if not hasattr(value, "dtype"):
+        return repr(value)
+    array = np.asanyarray(beside(bare(value), None))
+    digest = hashlib.sha256(np.ascontiguousarray(array).data)
+    digest.update(np.ma.getmask(array).tobytes())
+    return f"{array.dtype} {array.shape} {digest.hexdigest()}"

@@ -18,7 +18,7 @@ from gpuhist.errors import (
     SeveralArraysError,
 )
 from gpuhist.io.georeference import Georeference
-from gpuhist.io.read.arrays import Held
+from gpuhist.io.read.arrays import Held, is_lazy
 from gpuhist.io.read.kinds import refuse_other_kinds
 from gpuhist.io.read.source import FileSource, Raster, Source, declare
 from gpuhist.io.storage.listing import Inputs, expand, is_zarr, locations
@@ -86,7 +86,9 @@ def open_array(image: Any, settings: Settings, client: Any) -> Source:
     held = Held(image, settings).georeferenced()
     held.client = client
     source = _joined([held], settings)
-    return finished(source, settings) if isinstance(settings.mask, str) else source
+    if not isinstance(settings.mask, str):  # an array, which it holds already
+        settings = replace(settings, mask=None)
+    return finished(source, settings)
 
 
 def open_to_count(inputs: Inputs, settings: Settings) -> list[Source]:
@@ -160,14 +162,35 @@ def _grid(settings: Settings) -> Georeference | None:
 
 
 def finished(source: Source, settings: Settings) -> Source:
-    """With the mask that the settings give, and the grid's file among those that it reads."""
+    """With the settings' mask and area, and the grid's file among those that it reads."""
     if settings.grid and source.raster.files:
         source.raster = replace(source.raster, files=(*source.raster.files, settings.grid))
-    if settings.mask is None:
-        return source
-    from gpuhist.io.read.layers import Masked
+    if settings.mask is not None:
+        from gpuhist.io.read.layers import Masked
 
-    return Masked(source, open_mask(source.raster, settings))
+        source = Masked(source, open_mask(source.raster, settings))
+    if settings.within is not None:
+        from gpuhist.io.read.within import Area, Within
+
+        source = Within(source, Area(settings.within, source.raster))
+    return source
+
+
+def mask_held(held: Held, settings: Settings) -> None:
+    """Give an array a mask from a raster's file and from polygons. It keeps its shape."""
+    if not isinstance(settings.mask, str) and settings.within is None:
+        return
+    from gpuhist.io.read.layers import Mask
+    from gpuhist.io.read.within import Area
+
+    raster = held.georeferenced().raster
+    masks = [open_mask(raster, settings)] if isinstance(settings.mask, str) else []
+    if settings.within is not None:
+        masks.append(Mask(Area(settings.within, raster), (0,), raster))
+    chunks = held.pixels.chunks[:2] if is_lazy(held.pixels) else None
+    for mask in masks:
+        valid = held.beside(mask.as_array(chunks))
+        held.mask = valid if held.mask is None else held.mask & valid
 
 
 def open_mask(image: Raster, settings: Settings) -> "Mask":

@@ -13,17 +13,9 @@ from typing import Any
 import numpy as np
 
 from gpuhist.core.blocks import HostArray
-from gpuhist.core.locations import (
-    OddAnswerError,
-    absolute,
-    filesystem,
-    is_remote,
-    is_virtual,
-    scrubbed,
-    shown,
-    split,
-)
-from gpuhist.errors import InputError, MissingInputError, OptionError, require_extra
+from gpuhist.core.locations import absolute, is_remote, is_virtual, scrubbed, shown, split
+from gpuhist.errors import InputError, MissingInputError, OddAnswerError, OptionError, require_extra
+from gpuhist.io.storage.access import filesystem
 
 _FORMATS = "gpkg|shp|geojson|geojsonl|json|fgb|gml|kml|kmz|gpx|sqlite|gdb|zip|tab|mif|dxf|csv"
 _FILE_AND_LAYER = re.compile(rf"(.+\.(?:{_FORMATS}))(?:/([^/]+))?", re.IGNORECASE)

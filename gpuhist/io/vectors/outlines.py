@@ -3,9 +3,9 @@
 They are plain arrays, so they pickle compactly, and a worker needs only GDAL to fill them.
 """
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,10 +53,6 @@ class Outlines:
             return Window(0, 0, 0, 0)
         return Window(*self.boxes[:, :2].min(0).tolist(), *self.boxes[:, 2:].max(0).tolist())
 
-    def digest(self) -> str:
-        content = (part.tobytes() for part in (self.points, self.ring_starts, self.rings))
-        return hashlib.sha256(b"".join(content)).hexdigest()
-
     def near(self, window: Window) -> "Outlines":
         """Those whose boxes reach into the window."""
         top, left, bottom, right = self.boxes.T
@@ -84,7 +80,7 @@ class Outlines:
         near = self.near(window)
         _, starts = np.unique(near.owners, return_index=True)
         cuts = [*starts[:: min(most, MOST_AT_ONCE)].tolist(), len(near)]
-        for start, stop in zip(cuts, cuts[1:], strict=False):
+        for start, stop in pairwise(cuts):
             yield from near[start:stop]._layers(window)
 
     def _layers(self, window: Window) -> Iterator[Layer]:
@@ -119,7 +115,7 @@ class Outlines:
         shapes = []
         for (first, last), value in zip(self.rings.tolist(), values.tolist(), strict=True):
             starts = self.ring_starts[first : last + 1].tolist()
-            rings = (self.points[a:b] for a, b in zip(starts, starts[1:], strict=False))
+            rings = (self.points[a:b] for a, b in pairwise(starts))
             thinned = (_thinned(ring, window) for ring in rings)
             if kept := [ring.tolist() for ring in thinned if len(ring) >= 4]:
                 shapes.append(({"type": "Polygon", "coordinates": kept}, value))
@@ -146,8 +142,7 @@ def _sides(points: HostArray, window: Window) -> HostArray:
     """For each point, a bit for each side of the window that it lies beyond."""
     columns, rows = points.T
     beyond = columns < window.left, columns > window.right, rows < window.top, rows > window.bottom
-    sides: HostArray = sum(side.view(np.uint8) << bit for bit, side in enumerate(beyond))
-    return sides
+    return np.asarray(np.packbits(beyond, axis=0)[0])
 
 
 def _thinned(ring: HostArray, window: Window) -> HostArray:

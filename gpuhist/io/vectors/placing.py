@@ -1,7 +1,7 @@
 """From shapes in any CRS to the pixel coordinates of a raster."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyproj
@@ -10,7 +10,7 @@ from shapely import GeometryType
 
 from gpuhist.core.blocks import HostArray
 from gpuhist.errors import GridError, InputError, Notice
-from gpuhist.io.read.source import Raster
+from gpuhist.io.georeference import Georeference
 from gpuhist.io.vectors.features import Features
 from gpuhist.io.vectors.outlines import Outlines
 
@@ -18,6 +18,17 @@ from gpuhist.io.vectors.outlines import Outlines
 _NUDGE = 2.0**-20, 2.0**-21
 _LONGEST_EDGE = 1000  # metres; an edge bends in another CRS, and one this long by centimetres
 _EARTH_RADIUS = 6.371e6
+
+
+class Grid(Protocol):
+    """What is needed of a raster."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def shape(self) -> tuple[int, int]: ...
+    @property
+    def georeference(self) -> Georeference: ...
 
 
 class Parts(NamedTuple):
@@ -29,8 +40,13 @@ class Parts(NamedTuple):
     def where(self, chosen: HostArray) -> "Parts":
         return Parts(self.shapes[chosen], self.owners[chosen])
 
-    def of_type(self, kind: GeometryType) -> "Parts":
-        return self.where(shapely.get_type_id(self.shapes) == kind)
+    @property
+    def points(self) -> "Parts":
+        return self.where(shapely.get_type_id(self.shapes) == GeometryType.POINT)
+
+    @property
+    def polygons(self) -> "Parts":
+        return self.where(shapely.get_type_id(self.shapes) == GeometryType.POLYGON)
 
 
 def single_parts(shapes: HostArray) -> Parts:
@@ -42,10 +58,10 @@ def single_parts(shapes: HostArray) -> Parts:
     return Parts(shapes, owners).where(shapely.get_num_coordinates(shapes) > 0)
 
 
-def areas_on(features: Features, raster: Raster) -> Outlines:
+def areas_on(features: Features, raster: Grid) -> Outlines:
     """The polygons of zones or of a boundary, of which some must lie on the raster."""
     parts = single_parts(features.shapes)
-    polygons = parts.of_type(GeometryType.POLYGON)
+    polygons = parts.polygons
     if not len(polygons.shapes):
         found = "only points or lines; buffer them first" if len(parts.shapes) else "it is empty"
         raise InputError(f"{features.name} holds no polygons: {found}")
@@ -58,7 +74,7 @@ def areas_on(features: Features, raster: Raster) -> Outlines:
     return outlines
 
 
-def nothing_on(features: Features, raster: Raster) -> GridError:
+def nothing_on(features: Features, raster: Grid) -> GridError:
     return GridError(
         f"nothing in {features.name} lies on a pixel of {raster.name}; check that they are of "
         "one place, and that each has the right CRS"
@@ -68,13 +84,14 @@ def nothing_on(features: Features, raster: Raster) -> GridError:
 class Placement:
     """The way from a layer's coordinates to a raster's columns and rows."""
 
-    def __init__(self, features: Features, raster: Raster) -> None:
+    def __init__(self, features: Features, raster: Grid) -> None:
         self._raster, where = raster, raster.georeference
         self._own, self._crs = _crs_of_both(features, raster)
         self._to_ground = np.reshape([*(where.transform or (1, 0, 0, 0, 1, 0)), 0, 0, 1], (3, 3))
         height, width = raster.shape
         corners = self._to_ground @ [[0, width, 0, width], [0, 0, height, height], [1, 1, 1, 1]]
-        self._bounds = (*corners[:2].min(axis=1), *corners[:2].max(axis=1))
+        eastings, northings, _ = corners
+        self._bounds = eastings.min(), northings.min(), eastings.max(), northings.max()
         self._transformer = None
         if self._own and not self._own.equals(self._crs, ignore_axis_order=True):
             try:
@@ -163,11 +180,11 @@ class Placement:
             shapes[~shapely.intersects(around, envelopes)] = None
             cut = ~shapely.covers(around, envelopes)
             shapes[cut] = shapely.intersection(shapely.make_valid(shapes[cut]), around)
-        pieces = single_parts(shapes).of_type(GeometryType.POLYGON)
+        pieces = single_parts(shapes).polygons
         long = shapely.length(pieces.shapes) > longest
         # GEOS would mend an invalid polygon as it adds points, and drop half of a bow tie.
         pieces.shapes[long] = shapely.segmentize(shapely.make_valid(pieces.shapes[long]), longest)
-        short = single_parts(pieces.shapes).of_type(GeometryType.POLYGON)
+        short = single_parts(pieces.shapes).polygons
         return Parts(short.shapes, polygons.owners[pieces.owners[short.owners]])
 
     def _around_the_globe(self, polygons: Parts) -> Parts:
@@ -182,7 +199,7 @@ class Placement:
         return together.where(np.argsort(together.owners, kind="stable"))
 
 
-def _crs_of_both(features: Features, raster: Raster) -> tuple[Any, Any]:
+def _crs_of_both(features: Features, raster: Grid) -> tuple[Any, Any]:
     """If neither has one, the shapes are taken to be in the raster's coordinates."""
     where = raster.georeference
     own = pyproj.CRS(features.crs) if features.crs else None

@@ -3,16 +3,18 @@
 import re
 import warnings
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpuhist.core.blocks import HostArray, Window
 from gpuhist.core.settings import MAX_CLASSES
 from gpuhist.errors import InputError, Notice, OptionError
-from gpuhist.io.read.source import Raster
 from gpuhist.io.vectors.features import Features, read_features
 from gpuhist.io.vectors.outlines import Outlines
+
+if TYPE_CHECKING:
+    from gpuhist.io.vectors.placing import Grid
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Samples:
 
 
 def read_samples(
-    given: Any, field: str | None, raster: Raster, role: str, any_numbers: bool = False
+    given: Any, field: str | None, raster: "Grid", role: str, any_numbers: bool = False
 ) -> Samples:
     """Numbers in `field` are kept, and names are numbered in sorted order. A sample with no value
     is left out, and so is one of class 0 unless `any_numbers` may be classes."""
@@ -99,7 +101,7 @@ def read_samples(
 
     parts = placing.single_parts(features.shapes)
     parts = parts.where(owners[parts.owners] >= 0)
-    points, polygons = map(parts.of_type, (placing.GeometryType.POINT, placing.GeometryType.POLYGON))
+    points, polygons = parts.points, parts.polygons
     usable = np.union1d(points.owners, polygons.owners)
     if not len(usable):
         raise InputError(f"{features.name} holds no points or polygons; buffer lines first")

@@ -1,0 +1,48 @@
+"""Test shapes, their files, and the pixels that GEOS finds in them."""
+
+import geopandas
+import numpy as np
+import shapely
+
+from tests.images import CRS, TRANSFORM
+
+
+def on_ground(shapes, transform=TRANSFORM):
+    """From columns and rows."""
+    return shapely.transform(shapes, lambda points: np.column_stack(transform @ tuple(points.T)))
+
+
+def frame(shapes, transform=TRANSFORM, crs=CRS, **columns):
+    return geopandas.GeoDataFrame(columns, geometry=on_ground(shapes, transform), crs=crs)
+
+
+def centres_in(shape, size):
+    rows, columns = np.indices(size) + 0.5
+    inside = np.zeros(size, bool)
+    for part in shapely.get_parts(shape):  # parts may overlap
+        inside |= shapely.contains_xy(shapely.make_valid(part), columns, rows)
+    return inside
+
+
+def odd_shapes(seed, size, count=12):
+    """Overlapping stars, rings, bow ties and pairs, of which some reach off the image."""
+    random = np.random.default_rng(seed)
+
+    def star(corners):
+        angles = np.sort(random.uniform(0, 2 * np.pi, corners))
+        radii = random.uniform(0.5, 1, corners) * random.uniform(2, max(size) / 2)
+        centre = random.uniform(-0.1, 1.1, 2) * size[::-1]
+        return shapely.Polygon(centre + (radii * [np.cos(angles), np.sin(angles)]).T)
+
+    def ring():
+        disc = shapely.Point(random.uniform(0, 1, 2) * size[::-1]).buffer(max(size) / 3, 40)
+        return disc.difference(disc.buffer(-7.3))
+
+    makers = [
+        lambda: star(7),
+        lambda: star(300),
+        ring,
+        lambda: shapely.Polygon(random.uniform(0, 1, (5, 2)) * size[::-1]),
+        lambda: shapely.MultiPolygon([star(6), star(9)]),
+    ]
+    return [makers[index % len(makers)]() for index in range(count)]
