@@ -12,6 +12,7 @@ from gpuhist.core.options import checked, documented
 from gpuhist.core.settings import Classes, CountOptions, FitOptions, ReadOptions, check
 from gpuhist.core.values import IMAGE, SOURCE
 from gpuhist.engine.runners.base import Progress
+from gpuhist.errors import OptionError
 from gpuhist.io.read.arrays import bare
 from gpuhist.pipeline import calls, segmenting
 from gpuhist.results.histogram import Histogram
@@ -147,6 +148,10 @@ def segment_stack(
     [[[1, 1, 2]], [[1, 2, 2]]]
     """
     settings = check(options, FitOptions, k=k, smooth=smooth)
+    if unused := settings.given("train", "classes"):
+        raise OptionError(
+            f"`{unused[0]}` applies to one model, and each image of a stack has its own"
+        )
     return segmenting.segment_stack(bare(checked("images", images, IMAGE)), settings)
 
 

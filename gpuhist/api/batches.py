@@ -13,7 +13,7 @@ from gpuhist.engine.runners.base import Progress
 from gpuhist.errors import OptionError
 from gpuhist.io.storage.listing import Inputs
 from gpuhist.pipeline.batch import run_batch
-from gpuhist.pipeline.job import given_model
+from gpuhist.pipeline.modelling import given_model
 from gpuhist.results.batch import BatchResult
 from gpuhist.results.model import Model
 

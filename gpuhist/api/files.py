@@ -14,7 +14,8 @@ from gpuhist.engine.runners import client_for
 from gpuhist.engine.runners.base import Progress
 from gpuhist.io.read import labelled
 from gpuhist.io.storage.listing import locations
-from gpuhist.pipeline.job import Job, given_model
+from gpuhist.pipeline.job import Job
+from gpuhist.pipeline.modelling import given_model
 from gpuhist.results.model import Model
 from gpuhist.results.result import Result
 

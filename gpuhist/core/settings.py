@@ -146,6 +146,8 @@ def check(options: Mapping[str, Any], accepted: Any, **named: Any) -> Settings:
             raise OptionError(
                 f"`thresholds` make {settings.class_count} classes, but `k` is {settings.k}"
             )
+    if settings.field and settings.train is None and accepted is FitOptions:
+        raise OptionError("`field` names a column of the samples in `train`")
     if settings.mask_values and settings.mask is None:
         raise OptionError("`mask_values` needs a `mask`")
     if settings.init is not None and settings.class_count != len(settings.init):

@@ -12,7 +12,7 @@ from gpuhist.errors import OptionError
 from gpuhist.inputs.scans import array_scan, hold, reading_like
 from gpuhist.io.read.kinds import saved_histogram
 from gpuhist.io.storage.listing import names_files
-from gpuhist.pipeline import fitting, job, segmenting
+from gpuhist.pipeline import fitting, job, modelling, segmenting
 from gpuhist.results.histogram import Histogram
 from gpuhist.results.model import Model
 
@@ -53,20 +53,29 @@ def fit(source: Any, settings: Settings, progress: Progress | None) -> Fitted:
     if saved := saved_histogram(source):
         source = Histogram.load(saved)
     if isinstance(source, Histogram):
+        if settings.train is not None:
+            raise OptionError("`train` needs the image, and a histogram has no places")
         device = backends.choose(settings.device).name
-        return Fitted(fitting.fit_histogram(source, settings), device)
+        return Fitted(modelling.named(fitting.fit_histogram(source, settings), settings), device)
     if names_files(source):
         with job.counting(source, settings, None, progress) as stored:
             return Fitted(job.fit_stored(stored, settings), stored.seen.device)
-    scan = array_scan(hold(source, settings), settings)
-    return Fitted(fitting.fit_scan(scan, settings), scan.backend.name)
+    held = hold(source, settings)
+    scan = array_scan(held, settings)
+    return Fitted(
+        modelling.fit(scan, [(held, scan.meaning.selection)], settings), scan.backend.name
+    )
 
 
 def segment(image: Any, settings: Settings, model: Model | PathLike | None) -> Any:
-    if given := job.given_model(model, settings):
+    if given := modelling.given_model(model, settings):
         return given._label(image, settings)
     held = hold(image, settings)
-    return held.wrap(segmenting.segment_scan(array_scan(held, settings), settings), 0)
+    scan = array_scan(held, settings)
+    if settings.given("train", "classes"):
+        fitted = modelling.fit(scan, [(held, scan.meaning.selection)], settings)
+        return held.wrap(scan.render(fitted._labeller(settings.smooth)), 0)
+    return held.wrap(segmenting.segment_scan(scan, settings), 0)
 
 
 def distance_map(image: Any, settings: Settings) -> Any:

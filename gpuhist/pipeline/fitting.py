@@ -69,6 +69,11 @@ def fit_scan(scan: Scan, settings: Settings) -> Model:
 
 def fit_calibrated(scan: Scan, binning: Binning, settings: Settings, backend: Backend) -> Model:
     model = solve(Histogram._of(scan, binning), settings, backend, scan.name)
+    return with_class_means(model, scan)
+
+
+def with_class_means(model: Model, scan: Scan) -> Model:
+    binning = model._binning
     if not binning.scale.bins and scan.bands > 3:  # three components do not tell every band's mean
         classes = scan.class_moments(model._labeller(), binning.scale.fences)
         pairs = zip(classes, model.centers, strict=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuhist.core.binning import Binning
-from gpuhist.core.locations import PathLike, shown
+from gpuhist.core.locations import shown
 from gpuhist.core.settings import Settings
 from gpuhist.engine.journal import Journal
 from gpuhist.engine.labeller import LevelMap
@@ -16,25 +16,16 @@ from gpuhist.engine.runners.base import Client, Progress
 from gpuhist.engine.scans.base import no_valid_pixels
 from gpuhist.engine.scans.stored import StoredScan
 from gpuhist.engine.writing import write_map
-from gpuhist.errors import OptionError
 from gpuhist.inputs.scans import reading_like, stored_scan
 from gpuhist.io import metadata
 from gpuhist.io.read.opening import open_array, open_mosaic, open_to_count
 from gpuhist.io.storage.listing import Inputs
 from gpuhist.io.write.sink import Legend, MapFormat, Sink
-from gpuhist.pipeline import fitting
+from gpuhist.pipeline import fitting, modelling
 from gpuhist.pipeline.identity import Snapshot
 from gpuhist.pipeline.outputs import check_output, output
 from gpuhist.results.model import Model
 from gpuhist.results.result import Result
-
-_FIT_OPTIONS = ("k", "method", "solver", "init", "max_iter", "bins", "space", "clip", "thresholds")
-
-
-def given_model(model: Model | PathLike | None, settings: Settings) -> Model | None:
-    if model is not None and (unused := settings.given(*_FIT_OPTIONS)):
-        raise OptionError(f"`{unused[0]}` applies to fitting; with `model`, nothing is fitted")
-    return model if model is None or isinstance(model, Model) else Model.load(model)
 
 
 @contextmanager
@@ -51,7 +42,7 @@ def counting(
 
 
 def fit_stored(scan: StoredScan, settings: Settings) -> Model:
-    model = fitting.fit_scan(scan, settings)
+    model = modelling.fit(scan, list(zip(scan.sources, scan.selections, strict=True)), settings)
     return model._with_colors(scan.previews(scan.seen))
 
 

@@ -37,7 +37,8 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
     binning = {**content["input"], "names": [], "literal": True}
     if binning["projection"]:
         binning["projection"] = {**binning["projection"], "bounds": None}
-    return {**content, "input": binning, "extent": None, "names": None, "numbering": None}
+    unknown = dict.fromkeys(("extent", "names", "numbering", "palette"))
+    return {**content, **unknown, "input": binning, "given_colors": []}
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """The model: fitted classes, which label any image of the same kind."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Unpack
 
@@ -71,6 +71,8 @@ class Model:
     _numbering: tuple[int, ...] | None = None  # the label of each of the classifier's classes
     _extent: HostArray | None = None  # the least and greatest of what was clustered, as two rows
     _colors: HostArray | None = None  # known if it was fitted on files
+    _given_colors: Mapping[int, Sequence[int]] = field(default_factory=dict)  # by a legend
+    _palette: str | None = None
 
     @property
     def method(self) -> str:
@@ -182,6 +184,8 @@ class Model:
             **{name: None if array is None else array.tolist() for name, array in optional.items()},
             **{name: getattr(self, name) for name in ("solver", "inertia", "strays", "names")},
             "numbering": self._numbering,
+            "given_colors": sorted(self._given_colors.items()),
+            "palette": self._palette,
         }
         return documents.dump("model", {**content, "input": self._binning.to_dict()}, indent)
 
@@ -214,6 +218,9 @@ class Model:
                     known == set(numbering) and len(known) == k and len(numbering) <= MAX_CLASSES,
                     "numbering",
                 )
+            given = {int(label): tuple(bytes(color)) for label, color in stored["given_colors"]}
+            labels = set(numbering or range(1, k + 1))
+            require(given.keys() <= labels and all(len(c) == 3 for c in given.values()), "colors")
             return cls(
                 binning,
                 classifiers.from_dict(stored, binning, len(numbering) if numbering else k),
@@ -225,6 +232,10 @@ class Model:
                 strays=int(stored["strays"]),
                 names=names and tuple(map(str, names)),
                 _numbering=numbering,
+                _given_colors=given,
+                _palette=None
+                if stored["palette"] is None
+                else checked("palette", stored["palette"]),
                 _extent=extent,
                 _colors=None if colors is None else colors.astype(np.uint8),
             )
@@ -323,6 +334,8 @@ class Model:
         if self._extent is None or len(pixels) < _LEAST_JUDGED:
             return
         values, projection = pixels, self._binning.scale.projection
+        if projection and projection.halo:  # loose pixels have no neighbours
+            return
         if projection:
             rounding = projection.rounding and projection.rounding._replace(dtype="float64")
             values = cpu.project(pixels[None], replace(projection, rounding=rounding))[0]

@@ -87,7 +87,7 @@ class StoredScan(Scan):
         writes: bool,
         threads: int | None = None,
     ) -> None:
-        self.sources, self._selections, self.progress = sources, selections, progress
+        self.sources, self.selections, self.progress = sources, selections, progress
         self.raster = first = sources[0].raster
         super().__init__(first.name if len(sources) == 1 else "the input", first.dtype, meaning)
         rasters = [source.raster for source in sources]
@@ -137,13 +137,13 @@ class StoredScan(Scan):
         workers = self.runner.workers
         trial = Trial(self._device, self.pixels // workers, workers)
         step = None if self.seen.samples else self.preview_step
-        return Reading(self.sources, self._selections, trial, step, self._cache, keeps)
+        return Reading(self.sources, self.selections, trial, step, self._cache, keeps)
 
     def previews(self, seen: Seen) -> list[Preview]:
         samples: dict[int, list[Block]] = defaultdict(list)
         for image, block in seen.samples:
             samples[image].append(block)
         return [
-            Preview(source.raster, self._selections[image], self.preview_step, samples[image])
+            Preview(source.raster, self.selections[image], self.preview_step, samples[image])
             for image, source in enumerate(self.sources)
         ]
