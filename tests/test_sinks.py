@@ -13,6 +13,7 @@ from rio_cogeo import cog_validate
 
 from gpuhist.core.blocks import Window
 from gpuhist.engine.runners.threads import ThreadRunner
+from gpuhist.errors import OptionError
 from gpuhist.io.georeference import Georeference
 from gpuhist.io.write.sink import Legend, MapFormat
 from gpuhist.pipeline.identity import Snapshot
@@ -22,8 +23,9 @@ from tests.images import TRANSFORM, read
 WHERE = Georeference(transform=TRANSFORM[:6])
 
 
-def written(path, image, windows, expected=None, masked=False):
-    map_format = MapFormat("distance" if masked else "labels", image.shape, WHERE, masked)
+def written(path, image, windows, expected=None, masked=False, nodata=0, legend=None):
+    name = "distance" if masked else "labels"
+    map_format = MapFormat(name, image.shape, WHERE, masked, image.dtype, nodata)
     with output(str(path), map_format, Snapshot([]), overwrite=False) as (sink, _):
         sink.expect(expected or windows)
         for window in windows:
@@ -31,7 +33,7 @@ def written(path, image, windows, expected=None, masked=False):
                 for stripe in window.split(sink.tile, image.shape[1]):
                     pixels = image[stripe.slices].copy()
                     write(stripe, [pixels, np.uint8(pixels > 0)] if masked else [pixels])
-        sink.finish(Legend({}, {}))
+        sink.finish(legend or Legend({}, {}))
     return path
 
 
@@ -65,6 +67,33 @@ def test_gaps_in_zarr_have_no_chunks(tmp_path):
     mask = zarr.open_array(written(tmp_path / "b.zarr", image, windows, masked=True) / "mask")
     assert mask.fill_value == 0
     assert_array_equal(mask[:], image > 0)
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".zarr", ".png"])
+@pytest.mark.parametrize(
+    ("dtype", "nodata"),
+    [("u1", 255), ("u1", None), ("i1", -1), ("u2", 65535), (">i2", -9999), ("u4", 7), ("i8", -1)],
+)
+def test_any_integers_and_any_nodata(tmp_path, suffix, dtype, nodata):
+    limits, windows = np.iinfo(dtype), [Window(0, 0, 600, 1024), Window(0, 2048, 600, 2101)]
+    image = np.full((600, 2101), nodata or 0, dtype)
+    values = np.array([0, 1, limits.min, limits.max - 1], dtype)
+    for window in windows:
+        image[window.slices] = np.random.default_rng(0).choice(values, window.shape)
+    path, legend = tmp_path / f"a{suffix}", Legend({0: (9, 8, 7), 1: (1, 2, 3)}, {})
+    if suffix == ".png" and dtype not in ("u1", "u2"):
+        with pytest.raises(OptionError, match="PNG holds uint8 or uint16"):
+            written(path, image, windows, nodata=nodata)
+        return
+    written(path, image, windows, nodata=nodata, legend=legend)
+    with rasterio.open(f'ZARR:"{path}":/labels' if suffix == ".zarr" else path) as file:
+        assert (file.dtypes[0], file.nodata) == (image.dtype.name, nodata)
+        assert_array_equal(file.read(1), image)
+        if dtype == "u1" and suffix != ".zarr":
+            assert file.colormap(1)[0] == (9, 8, 7, 255)
+    for level in range(3 if suffix == ".tif" else 0):
+        with rasterio.open(path, overview_level=level) as file:
+            assert_array_equal(file.read(1), image[:: 2 << level, :: 2 << level])
 
 
 def test_a_window_that_was_expected_must_arrive(tmp_path):

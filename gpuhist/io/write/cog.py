@@ -32,7 +32,7 @@ class CogSink(Sink):
 
     def __init__(self, stage: Stage, map_format: MapFormat) -> None:
         self._stage, self._format = stage, map_format
-        self.encoder = PyramidEncoder(map_format.shape)
+        self.encoder = PyramidEncoder(map_format)
         self.expect([Window(0, 0, *map_format.shape)])
         self._spool = tempfile.TemporaryFile(dir=stage.folder)  # noqa: SIM115 (see close)
         self._spooled: dict[Page, HostArray] = {  # each tile's offset and length
@@ -43,7 +43,7 @@ class CogSink(Sink):
 
     def expect(self, windows: Sequence[Window]) -> None:
         self._due = pixels_due(self._format.shape, windows)
-        self._tiler = Tiler(self._format.shape, self._due)
+        self._tiler = Tiler(self._format, self._due)
 
     def receive(self, message: list[Tile] | list[Piece]) -> None:
         for item in message:
@@ -79,15 +79,15 @@ class CogSink(Sink):
     def _write_header(self, path: Path, legend: Legend) -> None:
         """A whole TIFF whose tiles are all empty."""
         tags = _tags_by_gdal(path, self._format, legend)
-        colormap = None
-        if legend.colors:
-            colormap = np.zeros((3, 256), np.uint16)
-            colormap[:, list(legend.colors)] = np.transpose(list(legend.colors.values())) * 257
+        colormap, dtype = None, np.dtype(self._format.dtype).newbyteorder("<")
+        if (table := legend.color_table(self._format)) is not None:
+            colormap = np.zeros((3, 256**dtype.itemsize), np.uint16)
+            colormap[:, : len(table)] = table[:, :3].T * np.uint16(257)
         with tifffile.TiffWriter(path, bigtiff=needs_bigtiff(self._format.shape)) as tiff:
             for page, places in self._spooled.items():
                 kept = [tag for tag in tags if not page.level or tag[0] == _NODATA_TAG]
                 as_image = {
-                    "dtype": np.uint8,
+                    "dtype": dtype,
                     "photometric": "minisblack" if colormap is None else "palette",
                     "colormap": colormap,
                     "extratags": kept,
@@ -112,11 +112,13 @@ def needs_bigtiff(shape: tuple[int, int]) -> bool:
 def _tags_by_gdal(path: Path, map_format: MapFormat, legend: Legend) -> list[tuple[Any, ...]]:
     """Have GDAL encode the georeferencing in a one-pixel file. What TIFF cannot hold, it puts
     in a sidecar, which stays when the real file takes this path."""
-    profile = {"width": 1, "height": 1, "count": 1, "dtype": "uint8", "nodata": map_format.nodata}
+    profile = {"width": 1, "height": 1, "count": 1, "dtype": "uint8"}
     with gdal_settings(), rasterio.open(path, "w", driver="GTiff", **profile) as probe:
         map_format.georeference.apply_to(probe)
         probe.update_tags(**legend.tags)
     with tifffile.TiffFile(path) as tiff:
         tags = [tag.astuple() for tag in tiff.pages.first.tags if tag.code in _GDAL_TAGS]
+    if map_format.nodata is not None:
+        tags.append((_NODATA_TAG, _TEXT, 0, str(map_format.nodata).encode()))
     # tifffile ends text with a NUL of its own.
     return [(*tag[:3], tag[3].rstrip(b"\0") if tag[1] == _TEXT else tag[3]) for tag in tags]

@@ -33,8 +33,11 @@ class PngSink(Sink):
                 f"a PNG is built in memory, so {width:,} x {height:,} pixels are beyond its limit "
                 f"of {MAX_PIXELS:,}; write a .tif or .zarr"
             )
+        if (dtype := np.dtype(map_format.dtype).name) not in ("uint8", "uint16"):
+            raise OptionError(f"a PNG holds uint8 or uint16, not {dtype}; write a .tif or .zarr")
         self._stage, self._format = stage, map_format
-        self._bands = np.zeros((1 + map_format.masked, height, width), np.uint8)
+        self._bands = map_format.blank((1 + map_format.masked, height, width))
+        self._bands[1:] = 0
         self.encoder = _Forwarder()
 
     def receive(self, message: tuple[Window, Sequence[HostArray]]) -> None:
@@ -42,9 +45,9 @@ class PngSink(Sink):
         self._bands[:, *window.slices] = planes
 
     def finish(self, legend: Legend) -> None:
-        self._bands[1:] *= 255  # the mask becomes alpha
+        self._bands[1:] *= np.iinfo(self._bands.dtype).max  # the mask becomes alpha
         count, height, width = self._bands.shape
-        profile = {"width": width, "height": height, "count": count, "dtype": "uint8"}
+        profile = {"width": width, "height": height, "count": count, "dtype": self._bands.dtype}
         with (
             gdal_settings(),
             rasterio.open(
@@ -54,8 +57,15 @@ class PngSink(Sink):
             file.write(self._bands)
             self._format.georeference.apply_to(file)
             file.update_tags(**legend.tags)
-            if legend.colors:
-                file.write_colormap(1, legend.color_table)
+            table = legend.color_table(self._format)
+            if table is not None and count == 1 and self._bands.itemsize == 1:
+                # Every value needs an entry, and a map may have classes that its legend lacks.
+                last = max(int(self._bands.max()), int(self._format.nodata or 0))
+                entries = dict.fromkeys(range(last + 1), (0, 0, 0, 255))
+                entries |= {label: tuple(color) for label, color in enumerate(table) if color[3]}
+                if self._format.nodata is not None:
+                    entries[int(self._format.nodata)] = (0, 0, 0, 0)
+                file.write_colormap(1, entries)
         if not legend.tags.items() <= metadata.read(str(self._stage.file)).items():
             raise OSError("its sidecar is incomplete")  # of which GDAL only warns
         transform = self._format.georeference.transform

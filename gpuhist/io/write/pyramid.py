@@ -10,7 +10,7 @@ import numpy as np
 from isal import isal_zlib
 
 from gpuhist.core.blocks import HostArray, Window
-from gpuhist.io.write.sink import Send, Write
+from gpuhist.io.write.sink import MapFormat, Send, Write
 
 TILE = 512
 
@@ -64,8 +64,8 @@ class Tiler:
     `due` has their number for each level and tile. By default, it is all that the tile covers.
     """
 
-    def __init__(self, shape: tuple[int, int], due: Sequence[HostArray] | None = None) -> None:
-        self.levels, self._due = level_windows(shape), due
+    def __init__(self, map_format: MapFormat, due: Sequence[HostArray] | None = None) -> None:
+        self.levels, self._format, self._due = level_windows(map_format.shape), map_format, due
         self._waiting: dict[tuple[Page, Window], list[Piece]] = defaultdict(list)
 
     def add(self, piece: Piece) -> Iterator[Tile]:
@@ -80,7 +80,7 @@ class Tiler:
             if sum(held.window.size for held in parts) < due:
                 parts[-1] = parts[-1]._replace(pixels=parts[-1].pixels.copy())  # free the stripe
                 continue
-            pixels = np.zeros((TILE, TILE), np.uint8)
+            pixels = self._format.blank((TILE, TILE), page.is_mask)
             for held in self._waiting.pop((page, tile)):
                 pixels[held.window.within(tile)] = held.pixels
             # Deflate by ISA-L: twice as fast as libdeflate's level 1, for somewhat more bytes.
@@ -95,11 +95,11 @@ class Tiler:
 class PyramidEncoder:
     """Sends the tiles that a task can finish, then the pieces of those it shares with others."""
 
-    shape: tuple[int, int]
+    map_format: MapFormat
 
     @contextmanager
     def open(self, send: Send) -> Iterator[Write]:
-        tiler = Tiler(self.shape)
+        tiler = Tiler(self.map_format)
 
         def write(stripe: Window, planes: Sequence[HostArray]) -> None:
             tiles: list[Tile] = []
@@ -119,6 +119,6 @@ class PyramidEncoder:
 def _halved(pixels: HostArray, window: Window) -> HostArray:
     """Every other row and column. Picking, unlike blending, leaves only real classes."""
     rows, columns = window.every(2)
-    if columns.start or pixels.shape[1] % 2 or pixels.strides[1] != 1:
+    if columns.start or pixels.shape[1] % 2 or pixels.strides[1] != 1 or pixels.dtype != np.uint8:
         return np.ascontiguousarray(pixels[rows, columns])
     return pixels[rows].view("<u2").astype(np.uint8)  # the same, but NumPy vectorises it

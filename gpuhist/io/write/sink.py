@@ -6,6 +6,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from gpuhist.core.blocks import HostArray, Window
 from gpuhist.io.georeference import Georeference
 
@@ -15,16 +18,28 @@ Write = Callable[[Window, Sequence[HostArray]], None]
 
 @dataclass(frozen=True)
 class MapFormat:
-    """A uint8 image to be written. Each stripe is its values and then, if `masked`, their mask."""
+    """An image of integers to write. A stripe is its values and then, if `masked`, their mask."""
 
-    name: str  # "labels", whose nodata is 0, or "distance"
+    name: str  # "labels", or "distance", in which every value is a level
     shape: tuple[int, int]
     georeference: Georeference
     masked: bool = False
+    dtype: DTypeLike = "uint8"
+    nodata: float | None = 0
 
-    @property
-    def nodata(self) -> int | None:
-        return 0 if self.name == "labels" else None
+    def __post_init__(self) -> None:
+        limits, nodata = np.iinfo(np.dtype(self.dtype).name), self.nodata
+        # A value that the type cannot hold marks no pixel.
+        held = nodata is not None and limits.min <= nodata <= limits.max and nodata % 1 == 0
+        marks = held and self.name == "labels"
+        object.__setattr__(self, "nodata", int(nodata or 0) if marks else None)
+
+    def blank(self, shape: tuple[int, ...], is_mask: bool = False) -> HostArray:
+        """Pixels that are all nodata, in the byte order of files."""
+        dtype = np.dtype("uint8" if is_mask else self.dtype).newbyteorder("<")
+        if is_mask or not self.nodata:
+            return np.zeros(shape, dtype)
+        return np.full(shape, self.nodata, dtype)
 
 
 @dataclass(frozen=True)
@@ -35,9 +50,17 @@ class Legend:
     tags: Mapping[str, str]
     names: Mapping[int, str] = field(default_factory=dict)
 
-    @property
-    def color_table(self) -> dict[int, tuple[int, ...]]:
-        return {0: (0, 0, 0, 0), **{label: (*color, 255) for label, color in self.colors.items()}}
+    def color_table(self, map_format: MapFormat) -> HostArray | None:
+        """Red, green, blue and alpha up to the last class, if its type can index a table."""
+        dtype, nodata = np.dtype(map_format.dtype), map_format.nodata
+        if dtype.kind != "u" or dtype.itemsize > 2:
+            return None
+        labels = [label for label in self.colors if 0 <= label < 256**dtype.itemsize]
+        if not labels:
+            return None
+        table = np.zeros((max(labels) + 1, 4), np.uint8)
+        table[labels] = [(*self.colors[label][:3], 255 * (label != nodata)) for label in labels]
+        return table
 
 
 class Encoder(Protocol):

@@ -26,6 +26,7 @@ class _ChunkWriter:
     store: str
     arrays: tuple[str, ...]
     target: str
+    map_format: MapFormat
 
     @contextmanager
     def open(self, send: Send) -> Iterator[Write]:
@@ -41,8 +42,8 @@ class _ChunkWriter:
                     )
                 files.pipe(
                     {
-                        f"{root}/{name}/{chunk.top // CHUNK}/{chunk.left // CHUNK}": _encoded(
-                            plane[(chunk & stripe).within(stripe)]
+                        f"{root}/{name}/{chunk.top // CHUNK}/{chunk.left // CHUNK}": self._encoded(
+                            plane[(chunk & stripe).within(stripe)], name == "mask"
                         )
                         for name, plane in zip(self.arrays, planes, strict=True)
                         for chunk in stripe.cells(CHUNK, CHUNK)
@@ -51,11 +52,10 @@ class _ChunkWriter:
 
         yield write
 
-
-def _encoded(pixels: HostArray) -> bytes:
-    chunk = np.zeros((CHUNK, CHUNK), np.uint8)
-    chunk[: len(pixels), : pixels.shape[1]] = pixels
-    return bytes(_CODEC.encode(chunk))
+    def _encoded(self, pixels: HostArray, is_mask: bool) -> bytes:
+        chunk = self.map_format.blank((CHUNK, CHUNK), is_mask)
+        chunk[: len(pixels), : pixels.shape[1]] = pixels
+        return bytes(_CODEC.encode(chunk))
 
 
 class ZarrSink(Sink):
@@ -66,7 +66,7 @@ class ZarrSink(Sink):
     def __init__(self, stage: Stage, map_format: MapFormat, store: str) -> None:
         self._stage, self._format, self._store = stage, map_format, store
         self._arrays = (map_format.name, "mask") if map_format.masked else (map_format.name,)
-        self.encoder = _ChunkWriter(store, self._arrays, stage.target)
+        self.encoder = _ChunkWriter(store, self._arrays, stage.target, map_format)
         self._group = zarr.open_group(open_store(store, read_only=False), mode="a", zarr_format=2)
         self._mask_fill: int | None = None
 
@@ -85,17 +85,18 @@ class ZarrSink(Sink):
         )
         described: dict[str, object] = {key.lower(): text for key, text in legend.tags.items()}
         if legend.colors:
-            described |= {
-                "class_colors": [list(color) for color in legend.colors.values()],
-                "nodata": 0,
-            }
+            described["class_colors"] = [list(color) for color in legend.colors.values()]
+        if self._format.name == "labels":
+            described["gpuhist_map"] = "classes"  # so that it is known as gpuhist's without a model
+        if self._format.nodata is not None:
+            described["nodata"] = self._format.nodata
         if self._format.masked:
             described["ancillary_variables"] = "mask"
         for name in self._arrays:
             self._group.create_array(
                 name,
                 shape=self._format.shape,
-                dtype="uint8",
+                dtype="uint8" if name == "mask" else np.dtype(self._format.dtype).name,
                 chunks=(CHUNK, CHUNK),
                 compressors=_CODEC,
                 fill_value=self._mask_fill if name == "mask" else self._format.nodata,
