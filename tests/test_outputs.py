@@ -54,9 +54,9 @@ def test_a_valid_cog_of_exactly_the_inputs_size(tmp_path, monkeypatch, big):
         )
         assert made.overviews(1) == [2, 4, 8]
         colors = [made.colormap(1)[label][:3] for label in range(1, 6)]
-    assert_allclose(
-        colors, [image[labels == label].mean(axis=0) for label in range(1, 6)], atol=1.5
-    )
+    assert_array_equal(colors, result.model.colors)
+    means = [image[labels == label].mean(axis=0) for label in range(1, 6)]
+    assert_allclose(colors[0], means[0], atol=1.5)  # no other looks like it, so it is not moved
     with tifffile.TiffFile(tmp_path / "b.tif") as file:
         assert file.is_bigtiff == big
         for level, page in enumerate(file.pages):

@@ -10,7 +10,7 @@ import numpy as np
 from gpuhist import methods
 from gpuhist.backends import cpu
 from gpuhist.core.binning import Binning, numbers, require
-from gpuhist.core.blocks import HostArray
+from gpuhist.core.blocks import Block, HostArray
 from gpuhist.core.images import Image
 from gpuhist.core.locations import PathLike, absolute, shown, suffix
 from gpuhist.core.options import checked, documented
@@ -20,6 +20,7 @@ from gpuhist.engine import classifiers
 from gpuhist.engine.classifiers import Classifier, Thresholds
 from gpuhist.engine.labeller import Labeller
 from gpuhist.engine.preview import Preview
+from gpuhist.engine.scans.array_paths import WholeArrayScan
 from gpuhist.engine.scans.base import Scan
 from gpuhist.inputs.scans import array_scan, hold, reading_like
 from gpuhist.io import metadata
@@ -100,9 +101,7 @@ class Model:
         """Each class's colour in maps, as uint8 `(k, 3)`."""
         if self._colors is not None:
             return self._colors
-        if self._shows_colors:
-            return np.asarray(self.centers.round().astype(np.uint8))
-        return palette.ramp(self.k)
+        return palette.chosen(self.centers if self._shows_colors else None, self.k, None)
 
     @cached_property
     def curve(self) -> HostArray | None:
@@ -351,10 +350,13 @@ class Model:
 
     def _with_colors(self, previews: Sequence[Preview]) -> "Model":
         """With each class's mean colour, where the images have colour."""
-        colors = self.colors
-        if not (self._shows_colors and all(preview.shows_only_rgb8 for preview in previews)):
-            colors = palette.mean_colors(self._labeller(), previews, colors)
-        return replace(self, _colors=colors)
+        means = self.centers if self._shows_colors else None
+        if means is None or not all(preview.shows_only_rgb8 for preview in previews):
+            colored = [preview for preview in previews if preview.has_colors]
+            scans = (WholeArrayScan.of(Block(p.used, p.valid), threads=1) for p in colored)
+            labels = [scan.render(self._labeller()) for scan in scans]
+            means = palette.mean_colors(colored, labels, self.labels) if colored else means
+        return replace(self, _colors=palette.chosen(means, self.k, None))
 
     def _rows(self, counts: HostArray, pixel_area: float | None = None) -> list[classes.ClassRow]:
         return classes.class_rows(

@@ -1,49 +1,156 @@
 """The colours in which classes and previews are shown."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cache
+from types import MappingProxyType
 
 import numpy as np
 
-from gpuhist.core.blocks import Block, HostArray
-from gpuhist.engine.labeller import Labeller
+from gpuhist.core.blocks import HostArray
+from gpuhist.core.colors import UNIT, from_codes, lab_tables
 from gpuhist.engine.preview import Preview
-from gpuhist.engine.scans.array_paths import WholeArrayScan
 from gpuhist.solvers.color import sum_classes
 
-_TOLD_APART = 16  # levels of red, green or blue
-_RAMP = np.array([(38, 42, 94), (40, 104, 142), (48, 163, 132), (158, 208, 84), (250, 232, 120)])
+# Each is lighter than the last and of another hue, so that dark classes differ too.
+_RAMP = from_codes(np.array([0x30121C, 0x2A5ADC, 0x1EAA6E, 0xF5A028, 0xFFF5B4]))
+_FIRST_DISTINCT = from_codes(
+    np.array([0x1F64C8, 0xF5A01E, 0x289646, 0xD22837, 0xF0EBAA, 0x3C2346, 0x69D2E6, 0xE678C8])
+)
+_STEPS = 4  # to a unit of CIELAB. Whole steps keep distances exact in float32, on any machine.
+_WIDEST_GAP = 32  # in CIELAB: small patches need far more than large ones to be told apart
+_GAP_OF_ONE = 72  # over the cube root of k, this is a gap that sRGB has room for
+_PUSHES = 3
+_ENOUGH_PIXELS, _ENOUGH_OF_A_CLASS = 16_384, 100
 
 
-def ramp(k: int) -> HostArray:
+def chosen(
+    means: HostArray | None,
+    k: int,
+    name: str | None,
+    fixed: Mapping[int, Sequence[int]] = MappingProxyType({}),
+) -> HostArray:
+    """The classes' colours as uint8 `(k, 3)`. Those in `fixed`, by place, stay as they are."""
+    if name == "distinct":
+        colors = _distinct(k).copy()
+    else:
+        colors = _ramp(k) if means is None else means.round().astype(np.uint8)
+    for place, color in fixed.items():
+        colors[place] = color
+    return colors if name else _moved_apart(colors, list(fixed))
+
+
+def _ramp(k: int) -> HostArray:
     """Dark to light, for classes that have no colour of their own."""
-    places = np.linspace(0, len(_RAMP) - 1, k)
-    return (
-        np.array([np.interp(places, range(len(_RAMP)), band) for band in _RAMP.T])
-        .T.round()
-        .astype(np.uint8)
-    )
+    return _between(np.linspace(0, len(_RAMP) - 1, k), np.arange(len(_RAMP)), _RAMP)
 
 
-def mean_colors(labeller: Labeller, previews: Sequence[Preview], otherwise: HostArray) -> HostArray:
-    """Each class's mean colour in the previews, as far as they have colour and show the class."""
-    colors, colored = otherwise.copy(), [preview for preview in previews if preview.has_colors]
-    if not colored:
+def _between(places: HostArray, known: HostArray, colors: HostArray) -> HostArray:
+    bands = [np.interp(places, known, band) for band in colors.T]
+    return np.column_stack(bands).round().astype(np.uint8)
+
+
+@cache
+def _distinct(k: int) -> HostArray:
+    """After the first few, each is the colour farthest from all before it, and from white."""
+    choices, points = _choices()
+    colors = list(_FIRST_DISTINCT[:k])
+    taken = _lab(np.array([*colors, (255, 255, 255), (0, 0, 0)]))
+    room = _squared_distances(taken, points).min(axis=0)
+    while len(colors) < k:
+        best = room.argmax()
+        colors.append(choices[best])
+        np.minimum(room, _squared_distances(points[None, best], points)[0], out=room)
+    return np.array(colors)
+
+
+def _moved_apart(colors: HostArray, fixed: list[int]) -> HostArray:
+    """Colours that are too close give way to one another. Then each takes the nearest
+    colour that has room around it, which also keeps it within sRGB."""
+    gap = round(min(_WIDEST_GAP, _GAP_OF_ONE / len(colors) ** (1 / 3)) * _STEPS)
+    own = _lab(colors)
+    crowded = (_squared_distances(own, own) < gap**2).sum(axis=1) > 1
+    crowded[fixed] = False
+    if not crowded.any():
         return colors
-    used, rgb, valid = (
-        _in_one_row([getattr(preview, name) for preview in colored])
-        for name in ("used", "colors", "valid")
-    )
-    labels = WholeArrayScan.of(Block(used, valid), threads=1).render(labeller)
-    sums = np.zeros((256, 4), np.int64)
-    sum_classes(to_display(rgb, valid)[0], valid[0], labels[0], sums)
-    sums = sums[sorted(set(labeller.labels or range(1, len(colors) + 1)))]
-    totals, sizes = sums[:, :3], sums[:, 3]
-    colors[sizes > 0] = (totals[sizes > 0] / sizes[sizes > 0, None]).round()
+    choices, points = _choices()
+    choices, points = np.vstack([colors, choices]), np.vstack([own, points])
+    costs = _squared_distances(_pushed(own, crowded, gap)[crowded], points)
+    taken = (_squared_distances(own[~crowded], points) < gap**2).any(axis=0)
+    for place, cost in zip(np.flatnonzero(crowded), costs, strict=True):
+        cost[taken] += 1 << 23  # more than any distance
+        best = cost.argmin()
+        colors[place] = choices[best]
+        taken |= _squared_distances(points[None, best], points)[0] < gap**2
     return colors
 
 
-def _in_one_row(images: Sequence[HostArray]) -> HostArray:
-    return np.hstack([image.reshape(1, -1, *image.shape[2:]) for image in images])
+def _pushed(points: HostArray, movable: HostArray, gap: int) -> HostArray:
+    """Each of two points that are too close goes half of the way, so the darker stays darker."""
+    places = points[:, :3]
+    for _ in range(_PUSHES):
+        offsets = places[:, None] - places
+        lengths = np.sqrt((offsets * offsets).sum(axis=2, keepdims=True))
+        pushes = np.rint(offsets * (np.maximum(gap - lengths, 0) / (2 * lengths + 1)))
+        # In a crowd, the pushes would add up to far more than is needed.
+        damping = np.maximum((lengths < gap).sum(axis=1) / 4, 1).astype(np.float32)
+        places = places + np.rint(pushes.sum(axis=1) / damping) * movable[:, None]
+    return _with_squares(places)
+
+
+@cache
+def _choices() -> tuple[HostArray, HostArray]:
+    """A grid through sRGB, and its points in CIELAB."""
+    colors = np.indices((16, 16, 16), np.uint8).reshape(3, -1).T * np.uint8(17)
+    return np.ascontiguousarray(colors), _lab(colors)
+
+
+def _lab(colors: HostArray) -> HostArray:
+    light, root = lab_tables()
+    packed = light[np.arange(3), colors].sum(axis=1).astype("<u8")
+    roots = root[packed.view("<u2").reshape(-1, 4)[:, :3]].astype(np.int64)
+    weighted = roots @ np.array([[0, 500, 0], [116, -500, 200], [0, 0, -200]])
+    return _with_squares((weighted * _STEPS // (500 * UNIT)).astype(np.float32))
+
+
+def _with_squares(places: HostArray) -> HostArray:
+    """Rows `(L, a, b, squared length, 1)`, whose distances are one product of matrices."""
+    points = np.ones((len(places), 5), np.float32)
+    points[:, :3], points[:, 3] = places, (places * places).sum(axis=1)
+    return points
+
+
+def _squared_distances(points: HostArray, others: HostArray) -> HostArray:
+    swapped = points[:, [0, 1, 2, 4, 3]] * np.array([-2, -2, -2, 1, 1], np.float32)
+    return np.asarray(swapped @ others.T)
+
+
+def mean_colors(
+    previews: Sequence[Preview], classes: Sequence[HostArray], labels: Sequence[int]
+) -> HostArray | None:
+    """The mean colour of each of `labels`, given the class of each pixel of each preview.
+
+    A class that they do not show gets a colour between its neighbours'.
+    """
+    colored = [pair for pair in zip(previews, classes, strict=True) if pair[0].has_colors]
+    if not colored:
+        return None
+    planes = [(preview.colors, preview.valid, numbers) for preview, numbers in colored]
+    pixels = sum(numbers.size for _, numbers in colored)
+    # A few rows are enough, unless a class is rare. An odd step does not keep time with tiles.
+    for step in dict.fromkeys((pixels // _ENOUGH_PIXELS | 1, 1)):
+        rgb, valid, numbers = (_in_one_row(images, step) for images in zip(*planes, strict=True))
+        sums = np.zeros((256, 4), np.int64)
+        sum_classes(to_display(rgb, valid), valid, numbers.astype(np.uint8, copy=False), sums)
+        totals, sizes = sums[list(labels), :3], sums[list(labels), 3]
+        if sizes.min() >= _ENOUGH_OF_A_CLASS:
+            break
+    if not (seen := np.flatnonzero(sizes)).size:
+        return _ramp(len(labels))
+    return _between(np.arange(len(labels)), seen, totals[seen] / sizes[seen, None])
+
+
+def _in_one_row(images: Sequence[HostArray], step: int) -> HostArray:
+    return np.concatenate([image[::step].reshape(-1, *image.shape[2:]) for image in images])
 
 
 def to_display(values: HostArray, valid: HostArray | None = None) -> HostArray:
@@ -62,10 +169,3 @@ def to_display(values: HostArray, valid: HostArray | None = None) -> HostArray:
     return np.asarray(
         ((finite.clip(low, high) - low) / (high - low or 1) * 255).round().astype(np.uint8)
     )
-
-
-def look_alike(colors: HostArray) -> bool:
-    """Mean colours may: with `distance`, each class mixes darker and lighter pixels."""
-    apart = np.abs(colors[:, None].astype(int) - colors).max(axis=2)
-    close = apart[np.triu_indices(len(colors), 1)] < _TOLD_APART
-    return bool(close.any()) and not np.array_equal(colors, ramp(len(colors)))

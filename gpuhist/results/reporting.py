@@ -30,7 +30,7 @@ def page(
         preview=preview,
         photo=np.broadcast_to(photo, (*preview.valid.shape, 3)),
         labels=labels,
-        contrasting=palette.ramp(model.k) if palette.look_alike(model.colors) else None,
+        contrasting=None,
         draw_model=model._draw,
         histogram=histogram,
         curve=histogram and model._curve(histogram, min(model.k, 32)),
