@@ -2,12 +2,15 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
+import numpy as np
+
 from gpuhist.core.blocks import Block, Window
 from gpuhist.engine.runners.base import Advance, Channel, Runner
+from gpuhist.errors import InputError
 from gpuhist.io.meaning.validity import Selection
 from gpuhist.io.read.source import Raster, Source
 from gpuhist.maps.patches.spool import Spool
@@ -56,9 +59,9 @@ class Cells:
     def read(self, task: Window) -> Iterator[tuple[Window, Block]]:
         with self.source.open(self.selection) as read:
             for window in task.split(*self.read_shape):
-                block = read(window)
+                block = read(window).at(window)
                 for cell in self.within(window):
-                    yield cell, block.crop(cell.within(window))
+                    yield cell, as_classes(block.within(cell), self.source.raster)
 
     def by_rows(
         self,
@@ -81,6 +84,21 @@ class Cells:
 
         if tasks:
             runner.stream(_EachCell(self, work), tasks, advance, receive)
+
+
+def as_classes(block: Block, raster: Raster) -> Block:
+    """Floats may stand for classes, if they are whole."""
+    if block.pixels.dtype.kind != "f":
+        return block
+    values = np.where(block.validity()[..., None], block.pixels, 0)
+    with np.errstate(invalid="ignore"):
+        classes = values.astype(np.int32)
+    if (odd := values[classes != values]).size:
+        raise InputError(
+            f"{raster.name} holds {odd[0]:g}, which is no class number; make a map with segment, "
+            "or declare that value as nodata"
+        )
+    return replace(block, pixels=classes)
 
 
 def _rows(cells: Iterable[Window]) -> list[list[Window]]:

@@ -15,7 +15,7 @@ from gpuhist.engine.runners.base import Progress, Runner
 from gpuhist.errors import Notice
 from gpuhist.io import area
 from gpuhist.io.read.source import Raster, Source
-from gpuhist.maps.patches.cells import Cells
+from gpuhist.maps.patches.cells import Cells, as_classes
 from gpuhist.maps.patches.labelling import NODATA, label
 from gpuhist.maps.patches.rings import Ground, Polygons, polygons_of
 from gpuhist.maps.patches.seams import Pieces, Seams
@@ -76,7 +76,7 @@ def warn_of_many(source: Source) -> None:
         samples.add(windows[int(across * len(windows))])
     patches = 0.0
     for block in source.blocks(sorted(samples), cells.selection):
-        found = label(block)
+        found = label(as_classes(block, raster))
         # A patch that reaches a side is shared with another window, if not more.
         patches += np.where(found.reaches_a_side(), 0.5, 1)[found.classes != NODATA].sum()
     expected = patches * pixels / sum(window.size for window in samples)

@@ -180,14 +180,18 @@ class _Writing:
                 if self.map_format.masked:
                     planes.append(_painted(*draft, valid.astype(np.uint8), cell.shape)[0])
                 write(cell, planes)
-                counts = Counter({int(c): int(sizes[classes == c].sum()) for c in np.unique(classes)})
+                counts = Counter(
+                    {int(c): int(sizes[classes == c].sum()) for c in np.unique(classes)}
+                )
                 channel.send(_Written(cell, counts, plane[cell.every(self.step)].copy()))
                 channel.advance(cell.size)
 
     def _drafts(self, task: Window) -> Iterator[tuple[Window, _Draft]]:
         if (kept := self.drafting.drafts) is not None:
             return ((cell, kept.take(cell)) for cell in self.cells.within(task))
-        return ((cell, self.drafting.sieve(cell, block)[0]) for cell, block in self.cells.read(task))
+        return (
+            (cell, self.drafting.sieve(cell, block)[0]) for cell, block in self.cells.read(task)
+        )
 
 
 @kernel

@@ -115,7 +115,11 @@ def _trace(
                 patches[chains], lengths[chains] = patch, 1
                 chains, count = chains + 1, count + 1
 
-            move, to_left, to_right = moves[heading], ahead_left[heading], ahead_left[heading - 1 & 3]
+            move, to_left, to_right = (
+                moves[heading],
+                ahead_left[heading],
+                ahead_left[heading - 1 & 3],
+            )
             steps = 0
             while True:
                 walked[np.uint64(at)] |= heading == 0
