@@ -22,7 +22,7 @@ def sieve(
 ) -> None:
     """Merge the small patches of a class map into their neighbours."""
     if "min_area" not in options:
-        raise OptionError("sieve needs the least area of a patch, as in `min_area=2m2`")
+        raise OptionError("sieve needs the least area of a patch, as in `min_area='2m2'`")
     from gpuhist.api import patches
 
     with progress_bars(quiet) as progress:
