@@ -323,6 +323,7 @@ def test_the_commands_keep_what_a_map_says_of_its_classes(tmp_path, cli):
     assert "polygons" in cli("polygons", "b.tif", "-o", "cover.gpkg").stderr
     with closing(sqlite3.connect(tmp_path / "cover.gpkg")) as database:
         query = "SELECT f_table_name, styleQML FROM layer_styles WHERE useAsDefault"
+        query += " AND f_table_schema = '' ORDER BY update_time"  # as QGIS asks
         [(table, style)] = database.execute(query)
     assert table == "cover"
     fills = ElementTree.fromstring(style).findall(".//Option[@name='color']")

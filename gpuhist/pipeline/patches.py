@@ -74,13 +74,11 @@ def _format_of(class_map: ClassMap) -> MapFormat:
     declared = raster.bands[selection.bands[0]].nodata
     if dtype.kind == "f":
         dtype, declared = np.dtype(np.int32), (*declared, np.iinfo(np.int32).min)
-    limits = np.iinfo(dtype)
-    fitting = (int(n) for n in declared if n % 1 == 0 and limits.min <= n <= limits.max)
-    nodata = next(fitting, None)
-    masked = nodata is None and (raster.masked or selection.alpha is not None)
-    return MapFormat(
-        "labels", raster.shape, raster.georeference, masked=masked, dtype=dtype, nodata=nodata
-    )
+    plain = MapFormat("labels", raster.shape, raster.georeference, dtype=dtype, nodata=None)
+    for nodata in declared:
+        if (marked := replace(plain, nodata=nodata)).nodata is not None:  # the type can hold it
+            return marked
+    return replace(plain, masked=raster.masked or selection.alpha is not None)
 
 
 def _recounted(legend: Legend, counts: dict[int, int]) -> Legend:

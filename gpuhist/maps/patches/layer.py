@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 from warnings import catch_warnings, filterwarnings
@@ -18,6 +19,7 @@ from gpuhist.maps.patches.rings import Polygons
 from gpuhist.maps.patches.style import qml
 
 DRIVERS = {".gpkg": "GPKG", ".fgb": "FlatGeobuf", ".geojson": "GeoJSON"}
+_OPTIONS = {"GPKG": {"VERSION": "1.2"}}  # GDAL before 3.7 warns of a later one
 LARGEST_POLYGON = 10**9 - 1000  # bytes: a row of SQLite
 _WAITING_BATCHES = 32
 _GEOMETRY = "geom"
@@ -75,6 +77,7 @@ class Layer:
                 geometry_name=_GEOMETRY,
                 geometry_type="Polygon",
                 crs=self.crs,
+                dataset_options=_OPTIONS.get(driver),
             )
             if driver == "GPKG" and (style := qml(sorted(self.counts), self.legend)):
                 table = pa.Table.from_pylist([_style_row(self.name, style)])
@@ -124,4 +127,6 @@ def _style_row(layer: str, style: str) -> Mapping[str, object]:
         "useAsDefault": True,
         "description": "The classes in their colours",
         "owner": "",
+        "ui": "",
+        "update_time": datetime.now(UTC),
     }

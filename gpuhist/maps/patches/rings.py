@@ -48,7 +48,8 @@ def polygons_of(chains: Chains, classes: HostArray, ground: Ground) -> Polygons:
 
 def _corners(points: HostArray) -> HostArray:
     """A number for each point, which rises row by row."""
-    return points[:, 1].astype(np.int64) << 32 | points[:, 0]
+    x, y = points.T
+    return np.asarray(y.astype(np.int64) << 32 | x)
 
 
 @kernel
