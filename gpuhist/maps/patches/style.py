@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from gpuhist.io.write.sink import Legend
-from gpuhist.results.palette import ramp
+from gpuhist.results.palette import chosen
 
 _MOST_CLASSES = 1000  # more are the numbers of objects, and make no legend
 
@@ -15,7 +15,8 @@ def qml(classes: Sequence[int], legend: Legend) -> str | None:
     style = Element("qgis", version="3.22.0", styleCategories="Symbology")
     renderer = SubElement(style, "renderer-v2", type="categorizedSymbol", attr="class")
     categories, symbols = SubElement(renderer, "categories"), SubElement(renderer, "symbols")
-    for place, (kind, spare) in enumerate(zip(classes, ramp(len(classes)), strict=True)):
+    spares = chosen(None, len(classes), "distinct")
+    for place, (kind, spare) in enumerate(zip(classes, spares, strict=True)):
         name = "".join(filter(str.isprintable, legend.names.get(kind, f"Class {kind}")))
         SubElement(categories, "category", value=str(kind), label=name, symbol=str(place))
         symbol = SubElement(symbols, "symbol", type="fill", name=str(place))
@@ -23,8 +24,8 @@ def qml(classes: Sequence[int], legend: Legend) -> str | None:
             SubElement(symbol, "layer", {"class": "SimpleFill"}), "Option", type="Map"
         )
         color = ",".join(map(str, [*legend.colors.get(kind, spare)[:3], 255]))
-        # An outline of the same colour closes the hairlines that smoothing leaves between fills.
-        options = {"color": color, "outline_color": color, "outline_width": "0"}
+        # Outlines would cover the small patches.
+        options = {"color": color, "outline_style": "no"}
         for option, value in options.items():
             SubElement(fill, "Option", type="QString", name=option, value=value)
     return tostring(style, encoding="unicode")
