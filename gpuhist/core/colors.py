@@ -10,7 +10,8 @@ import numpy as np
 from gpuhist.core.blocks import HostArray
 
 COLORS = 1 << 24
-UNIT = 64  # steps to a unit of either space: fine enough, and squared distances fit in int32
+SPACES = {"rgb": 3, "lab": 3, "opponent": 3, "texture": 4}  # and their axes
+UNIT = 64  # steps to a unit of any space: fine enough, and squared distances fit in int32
 
 _SRGB_TO_XYZ = np.array(
     [

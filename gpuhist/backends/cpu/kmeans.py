@@ -4,7 +4,8 @@ import numpy as np
 
 from gpuhist.backends.cpu.jit import flat, kernel
 from gpuhist.core.blocks import Array, HostArray
-from gpuhist.core.colors import UNIT, lab_tables
+from gpuhist.core.colors import SPACES, UNIT, lab_tables
+from gpuhist.core.texture import MOST_RED, MOST_YELLOW, coordinate_table
 
 _RUN = 1024
 
@@ -63,10 +64,14 @@ def _iterate(pixels: Array, mass: Array, first: int, centers: Array, history: Ar
 
 
 def embed(colors: Array, space: str) -> Array:
-    """The int16 coordinates `(3, n)` of colours `(n, 3)`."""
-    points = np.empty((3, len(colors)), np.int16)
+    """The int16 coordinates `(3, n)` of colours `(n, 3)`; or `(4, n)`, of texture keys."""
+    points = np.empty((SPACES[space], len(colors)), np.int16)
     if space == "lab":
         _to_lab(flat(colors), *lab_tables(), points)
+    elif space == "opponent":
+        _to_opponent(flat(colors), coordinate_table(space), points)
+    elif space == "texture":
+        _from_keys(flat(colors), coordinate_table(space), points)
     else:
         np.multiply(colors.T, np.int16(UNIT), out=points)
     return points
@@ -80,6 +85,26 @@ def _to_lab(colors: Array, light: Array, root: Array, points: Array) -> None:
         points[0, i] = np.uint32(58 * y) // np.uint32(500)
         points[1, i] = x - y
         points[2, i] = np.int32(np.uint32(2 * (y - z) + 80_000) // np.uint32(5)) - 16_000
+
+
+@kernel
+def _to_opponent(colors: Array, table: Array, points: Array) -> None:
+    for i in range(points.shape[1]):
+        at = np.uintp(3 * i)
+        red, green = np.int16(colors[at]), np.int16(colors[at + np.uintp(1)])
+        blue = np.int16(colors[at + np.uintp(2)])
+        points[0, i] = table[0, np.uintp(red + 2 * green + blue)]
+        points[1, i] = table[1, np.uintp(red - green + MOST_RED)]
+        points[2, i] = table[2, np.uintp(red + green - 2 * blue + MOST_YELLOW)]
+
+
+@kernel
+def _from_keys(keys: Array, table: Array, points: Array) -> None:
+    for i in range(points.shape[1]):
+        at = np.uintp(3 * i)
+        code = keys[at] << 16 | keys[at + np.uintp(1)] << 8 | keys[at + np.uintp(2)]
+        for axis in range(4):
+            points[axis, i] = table[axis, np.uintp(code >> (18 - 6 * axis) & 63)]
 
 
 @kernel
