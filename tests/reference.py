@@ -113,3 +113,94 @@ def segment(image, k, method="gray", window=None, valid=None):
     return smooth(
         cut(values, thresholds(values if valid is None else values[valid], k), valid), window
     )
+
+
+def window_sums(values, radius):
+    """Over a square around each pixel, with nothing beyond the image."""
+    side = 2 * radius + 1
+    table = np.pad(values.astype(np.int64), (radius + 1, radius)).cumsum(axis=0).cumsum(axis=1)
+    return table[side:, side:] - table[:-side, side:] - table[side:, :-side] + table[:-side, :-side]
+
+
+def ladder(eighths, knee, per_octave):
+    fraction, exponent = np.frexp(1 + eighths / knee)
+    return np.floor(per_octave * (exponent - 2 + 2 * fraction)).astype(np.int64)
+
+
+def texture_keys(rgb, valid=None):
+    valid = np.ones(rgb.shape[:2], bool) if valid is None else valid
+    red, green, blue = np.moveaxis(rgb.astype(np.int64), -1, 0)
+    brightness = red + 2 * green + blue
+
+    def mean(values, counts, radius):
+        return 8 * window_sums(values, radius) // np.maximum(window_sums(counts, radius), 1)
+
+    def tint(values, knee):
+        eighths = mean(values * valid, valid, 2)
+        steps = ladder(np.where(eighths < 0, -1 - eighths, eighths), knee, 6)
+        return np.where(eighths < 0, 31 - steps, 32 + steps)
+
+    steps, pairs = np.zeros((2, *valid.shape), np.int64)
+    for shift, axis in itertools.product((-1, 1), (0, 1)):
+        other, both = (np.roll(np.pad(a, 1), shift, axis)[1:-1, 1:-1] for a in (brightness, valid))
+        steps += np.abs(brightness - other) * (both & valid)
+        pairs += both & valid
+    code = ladder(mean(brightness * valid, valid, 2), 1024, 20)
+    code = code * 64 + tint(red - green, 64)
+    code = code * 64 + tint(red + green - 2 * blue, 128)
+    code = code * 64 + np.minimum(ladder(mean(steps, pairs, 8), 8, 7), 63)
+    return np.dstack([code >> 16, code >> 8, code]).astype(np.uint8)
+
+
+def opponent(rgb):
+    """Coordinates `(n, 3)` in 64ths of a unit."""
+    red, green, blue = rgb.reshape(-1, 3).T.astype(float)
+    axes = (
+        59 * np.cbrt((red + 2 * green + blue + 52) / 560),
+        21 * np.arcsinh((red - green) / 48),
+        22 * np.arcsinh((red + green - 2 * blue) / 96),
+    )
+    return np.rint(64 * np.column_stack(axes)).astype(np.int64)
+
+
+def highest_score(points, rows):
+    terms = [np.ones(len(points), np.int64), *points.T]
+    terms += [a * b for a, b in itertools.combinations_with_replacement(points.T, 2)]
+    rows = np.array(rows, np.int64)
+    scores = rows[:, 1:] @ np.array(terms[: rows.shape[1] - 1])
+    return rows[scores.argmax(axis=0), 0].astype(np.uint8)
+
+
+def mixture_step(points, labels):
+    """The labels under Gaussians of one covariance, fitted to these labels."""
+    members = [points[labels == label] for label in range(1, labels.max() + 1)]
+    within = sum(np.cov(own.T, bias=True) * len(own) for own in members) / len(points)
+    within += 0.02 * points.var(axis=0).sum() * np.eye(points.shape[1])
+    scores = [
+        np.log(len(own) / len(points) + 0.05 / len(members))
+        + log_density(points, own.mean(axis=0), within)
+        for own in members
+    ]
+    return 1 + np.argmax(scores, axis=0)
+
+
+def log_density(points, mean, covariance):
+    away = points - mean
+    squares = (away @ np.linalg.inv(covariance) * away).sum(axis=1)
+    return -(squares + np.linalg.slogdet(covariance)[1]) / 2
+
+
+def trained(points, samples):
+    own = [np.cov(sample.T, bias=True) for sample in samples]
+    ridge = 0.005 * points.var(axis=0).sum() * np.eye(points.shape[1])
+    scores = np.array(
+        [
+            log_density(points, sample.mean(axis=0), (spread + np.mean(own, axis=0)) / 2 + ridge)
+            for sample, spread in zip(samples, own, strict=True)
+        ]
+    )
+    shares = np.full((len(samples), 1), 1 / len(samples))
+    for _ in range(10):
+        claims = np.exp(scores - scores.max(axis=0)) * shares
+        shares = (claims / claims.sum(axis=0)).mean(axis=1, keepdims=True) + 0.05 / len(samples)
+    return 1 + (scores + np.log(shares)).argmax(axis=0)

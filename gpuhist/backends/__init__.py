@@ -45,6 +45,9 @@ class Backend(Hashable, Protocol):
     def project(self, pixels: Array, projection: Projection, out: Array | None = None) -> Array:
         """Project `(y, x, band)` to `(y, x, output)`."""
 
+    def texture_keys(self, block: Block) -> Array:
+        """The keys `(y, x, 3)` of 8-bit colours. Nodata, and all beyond the block, adds nothing."""
+
     def moments(
         self, block: Block, origin: HostArray, products: bool
     ) -> tuple[int, HostArray, HostArray]:
@@ -174,7 +177,12 @@ def brought(block: Block, backend: Backend, projection: Projection | None) -> Bl
     block = moved(block, backend)
     if projection is None:
         return block
-    return Block(backend.project(block.pixels, projection), block.valid, block.top, block.left)
+    pixels = block.pixels
+    if per_pixel := projection.of_one_pixel:
+        pixels = backend.project(pixels, per_pixel)
+    if projection.kind == "texture":
+        pixels = backend.texture_keys(Block(pixels, block.valid))
+    return Block(pixels, block.valid, block.top, block.left)
 
 
 def store(array: Array, out: Array) -> None:

@@ -15,6 +15,7 @@ from gpuhist.core.rules import (
     Rounding,
     as_matrix,
     has_levels,
+    texture_of,
 )
 from gpuhist.core.settings import MAX_BANDS, MAX_BINS
 from gpuhist.errors import InputError
@@ -43,6 +44,10 @@ class Binning:
     scale: Scale
     names: tuple[str, ...] = ()
     literal: bool = False
+
+    @property
+    def is_texture(self) -> bool:
+        return self.method == "texture"
 
     @property
     def input(self) -> str:
@@ -78,13 +83,17 @@ class Binning:
         projection = (
             None if stored["projection"] is None else _projection(stored["projection"], count)
         )
-        outputs = projection.outputs if projection else count
+        is_texture = projection is not None and projection.kind == "texture"
+        require(is_texture == (stored["method"] == "texture"), "method")
+        per_pixel = projection and projection.of_one_pixel
+        outputs = per_pixel.outputs if per_pixel else count
         bins, fences, restore = (stored[key] or None for key in ("bins", "fences", "restore"))
         if bins:
             bins = Bins(_finite(bins["low"]), _finite(bins["width"]), int(bins["size"]))
             require(bins.width > 0 and 0 < bins.size <= MAX_BINS and outputs == 1, "bins")
+            require(not is_texture, "bins")
         else:
-            levels = projection.dtype.name if projection else stored["dtype"]
+            levels = per_pixel.dtype.name if per_pixel else stored["dtype"]
             require(outputs == 3 and levels == "uint8", "colour table")
         if fences:
             lows, highs = as_matrix(numbers([fences["lows"], fences["highs"]], "fences", 2, None))
@@ -139,6 +148,9 @@ def _finite(value: Any) -> float:
 
 
 def _projection(stored: Mapping[str, Any], bands: int) -> Projection:
+    if stored["kind"] == "texture":
+        colors = _projection({**stored, "kind": "affine"}, bands) if stored["weights"] else None
+        return texture_of(colors)
     rows = {"affine": None, "norm": 1, "ratio": 2}[stored["kind"]]
     weights = as_matrix(numbers(stored["weights"], "weights", rows, bands))
     rounding = stored["rounding"]

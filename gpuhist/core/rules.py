@@ -1,12 +1,13 @@
 """What methods ask of backends, as plain values: projections, bins and labelling rules."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from gpuhist.core.blocks import Array, Block, HostArray
+from gpuhist.core.texture import HALO
 
 Matrix = tuple[tuple[float, ...], ...]
 
@@ -42,9 +43,11 @@ class Projection:
     norm    the Euclidean distance to the point in the only row
     ratio   the first row's weighted sum over the second's, or 0 where that is 0; with `bounds`,
             the second sum is raised to their floor, and the result is clamped
+    texture the three bytes of the pixel's key in core/texture.py, from 8-bit colours around it:
+            the bands themselves, or if there are `weights`, what affine makes of them
     """
 
-    kind: Literal["affine", "norm", "ratio"]
+    kind: Literal["affine", "norm", "ratio", "texture"]
     weights: Matrix
     rounding: Rounding | None = None
     offset: float = 0.0
@@ -52,16 +55,30 @@ class Projection:
 
     @property
     def outputs(self) -> int:
-        return len(self.weights) if self.kind == "affine" else 1
+        return {"affine": len(self.weights), "texture": 3}.get(self.kind, 1)
 
     @property
     def halo(self) -> int:
         """How far around a pixel its value depends on others."""
-        return 0
+        return HALO if self.kind == "texture" else 0
+
+    @property
+    def of_one_pixel(self) -> "Projection | None":
+        """The part that needs no other pixels."""
+        if not self.halo:
+            return self
+        return replace(self, kind="affine") if self.weights else None
 
     @property
     def dtype(self) -> np.dtype:
+        if self.kind == "texture":
+            return np.dtype(np.uint8)
         return np.dtype(self.rounding.dtype if self.rounding else np.float64)
+
+
+def texture_of(colors: Projection | None) -> Projection:
+    """Keys of the 8-bit colours that a projection gives, or that the pixels are."""
+    return replace(colors, kind="texture") if colors else Projection("texture", ())
 
 
 Load = Callable[[Projection | None], Block]  # one block's pixels, or their projection
@@ -109,13 +126,24 @@ class Nearest(NamedTuple):
     points: Array  # int32 `(k, 3)`
 
 
+class Scores(NamedTuple):
+    """A colour or key gets the label of the row that scores highest, and the first in a tie.
+
+    A row is a label, a constant, and a factor for each coordinate in `space`. It may go on with
+    one for each product of two: xx, xy, xz, yy, yz, zz. No sum may reach 2**53.
+    """
+
+    space: str
+    rows: Array  # int64 `(k, 2 + terms)`
+
+
 class Lookup(NamedTuple):
     """A colour's class stands in a table, at the colour's code."""
 
     table: Array  # uint8 `(2**24,)`
 
 
-Rule = Cuts | Nearest | Lookup
+Rule = Cuts | Nearest | Scores | Lookup
 
 
 def has_levels(dtype: np.dtype) -> bool:

@@ -35,7 +35,9 @@ class Ladder(NamedTuple):
 
     def middles(self, levels: int) -> HostArray:
         octaves, fraction = np.divmod((np.arange(levels) + 0.5) / self.per_octave, 1)
-        return np.asarray((np.ldexp(1 + fraction, octaves.astype(np.int32)) - 1) * self.knee / PARTS)
+        return np.asarray(
+            (np.ldexp(1 + fraction, octaves.astype(np.int32)) - 1) * self.knee / PARTS
+        )
 
 
 # Redness and yellowness have a ladder of half the levels on either side of gray.
@@ -62,7 +64,7 @@ def exact_coordinates(space: str) -> HostArray:
     ]
     if space == "texture":
         axes.append(7 * ((roughness + 2.5) / 20) ** 0.75)
-    return UNIT * np.array(axes)
+    return np.asarray(UNIT * np.array(axes))
 
 
 @cache
@@ -83,4 +85,4 @@ def _color_table() -> HostArray:
 def colors_of(keys: HostArray) -> HostArray:
     """The 8-bit colours that keys `(n, 3)` stand for."""
     first, second, third = keys.T.astype(np.int32)
-    return _color_table().take(first << 10 | second << 2 | third >> 6, axis=0)
+    return np.asarray(_color_table().take(first << 10 | second << 2 | third >> 6, axis=0))

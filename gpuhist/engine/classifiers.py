@@ -1,5 +1,6 @@
 """The kinds of model: how each turns a projected pixel into a class, and how it is stored."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +10,10 @@ import numpy as np
 from gpuhist.backends import Backend, cpu
 from gpuhist.core.binning import Binning, numbers, require
 from gpuhist.core.blocks import HostArray
-from gpuhist.core.colors import UNIT
-from gpuhist.core.rules import Cuts, Matrix, Nearest, Rule, as_matrix
+from gpuhist.core.colors import SPACES, UNIT
+from gpuhist.core.rules import Cuts, Matrix, Nearest, Rule, Scores, as_matrix
+
+_FURTHEST = 1 << 14  # no coordinate in any space is larger
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,8 @@ class Thresholds:
 
 
 @dataclass(frozen=True)
-class NearestCenter:
-    """Classes of colours. `points` are their centres, in the integer coordinates of `space`."""
+class ColorClassifier(ABC):
+    """Classes of colours or texture keys. `points` are their centres, as integers in `space`."""
 
     space: str
     points: Matrix
@@ -41,8 +44,8 @@ class NearestCenter:
     def k(self) -> int:
         return len(self.points)
 
-    def rule(self, backend: Backend) -> Rule:
-        return Nearest(self.space, backend.upload(np.array(self.points, np.int32)))
+    @abstractmethod
+    def rule(self, backend: Backend) -> Rule: ...
 
     def to_dict(self) -> dict[str, Any]:
         points = np.array(self.points, np.int32).tolist()
@@ -51,15 +54,35 @@ class NearestCenter:
     def to_plot(self, colors: HostArray, is_rgb: bool) -> tuple[list[str], HostArray, HostArray]:
         """The names of the axes, and the centres and some `colors` along them, as rows."""
         names = ["red", "green", "blue"] if is_rgb else [f"component {n}" for n in (1, 2, 3)]
-        origin = np.zeros((3, 1))
+        origin = np.zeros((SPACES[self.space], 1))
         if self.space == "lab":
             names = ["half lightness, L*/2", "green to red, a*", "blue to yellow, b*"]
             origin[0] = 8  # L* is 116 f(Y) - 16
+        elif self.space != "rgb":
+            names = ["lightness", "green to red", "blue to yellow", "roughness"][: len(origin)]
         centers, dots = np.transpose(self.points), cpu.embed(colors, self.space)
         return names, centers / UNIT - origin, dots / UNIT - origin
 
 
-ColorClassifier = NearestCenter
+@dataclass(frozen=True)
+class NearestCenter(ColorClassifier):
+    def rule(self, backend: Backend) -> Rule:
+        return Nearest(self.space, backend.upload(np.array(self.points, np.int32)))
+
+
+@dataclass(frozen=True)
+class HighestScore(ColorClassifier):
+    """`rows` are as in the rule `Scores`."""
+
+    rows: Matrix
+
+    def rule(self, backend: Backend) -> Rule:
+        return Scores(self.space, backend.upload(np.array(self.rows, np.int64)))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**super().to_dict(), "scores": np.array(self.rows, np.int64).tolist()}
+
+
 Classifier = Thresholds | ColorClassifier
 
 
@@ -69,6 +92,17 @@ def from_dict(stored: Mapping[str, Any], binning: Binning, k: int) -> Classifier
         thresholds = numbers(stored["thresholds"], "thresholds", k - 1)
         require((np.diff(thresholds) >= 0).all(), "the order of thresholds")
         return Thresholds(tuple(thresholds.tolist()))
-    points, space = numbers(stored["points"], "points", k, 3), stored["space"]
-    require(space in ("lab", "rgb") and np.abs(points).max() <= 1 << 14, "points")
-    return NearestCenter(space, as_matrix(points.astype(np.int32)))
+    space = stored["space"]
+    require(space in SPACES and (space == "texture") == binning.is_texture, "space")
+    axes = SPACES[space]
+    points = numbers(stored["points"], "points", k, axes)
+    require(np.abs(points).max() <= _FURTHEST, "points")
+    if "scores" not in stored and axes == 3:
+        return NearestCenter(space, as_matrix(points.astype(np.int32)))
+    rows = numbers(stored["scores"], "scores", k, None)
+    products = rows.shape[1] - 2 - axes
+    require(products in (0, axes * (axes + 1) // 2) and not (rows % 1).any(), "scores")
+    require(sorted(rows[:, 0]) == list(range(1, k + 1)), "the labels of scores")
+    largest_terms = [1, *[_FURTHEST] * axes, *[_FURTHEST**2] * products]
+    require((np.abs(rows[:, 1:]).clip(max=2**53) @ largest_terms < 2**53).all(), "scores")
+    return HighestScore(space, as_matrix(points.astype(np.int32)), as_matrix(rows))

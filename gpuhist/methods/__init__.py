@@ -11,8 +11,11 @@ from gpuhist.methods.gray import GRAY
 from gpuhist.methods.ndvi import NDVI
 from gpuhist.methods.ndwi import NDWI
 from gpuhist.methods.pca import PCA
+from gpuhist.methods.texture import TEXTURE
 
-METHODS = {method.name: method for method in (COLOR, GRAY, DISTANCE, PCA, NDVI, NDWI, EXG)}
+_OF_COLORS = COLOR, TEXTURE
+_ORDERED = GRAY, DISTANCE, PCA, NDVI, NDWI, EXG
+METHODS = {method.name: method for method in (*_OF_COLORS, *_ORDERED)}
 
 
 def named(name: str) -> Method:
@@ -36,8 +39,14 @@ def check_options(method: Method, settings: Settings) -> None:
         if option not in method.options:
             others = ", ".join(name for name, other in METHODS.items() if option in other.options)
             raise OptionError(f"`{option}` does not apply to {method.name}; it applies to {others}")
-    if method is COLOR and settings.thresholds:
-        others = ", ".join(name for name in METHODS if name != COLOR.name)
-        raise OptionError(f"`thresholds` do not apply to color; choose a `method` of {others}")
-    if method is COLOR and settings.solver == "exact":
-        raise OptionError("the solver exact does not apply to color; it applies to gray, for one")
+    if method in _OF_COLORS and settings.thresholds:
+        others = ", ".join(other.name for other in _ORDERED)
+        raise OptionError(
+            f"`thresholds` do not apply to {method.name}; choose a `method` of {others}"
+        )
+    unsuited, suited = ("exact", _ORDERED) if method in _OF_COLORS else ("mixture", _OF_COLORS)
+    if settings.solver == unsuited:
+        others = ", ".join(other.name for other in suited)
+        raise OptionError(
+            f"the solver {unsuited} does not apply to {method.name}; it applies to {others}"
+        )

@@ -1,4 +1,4 @@
-"""`color`: k-means of the colours. Whatever is not 8-bit RGB is first projected into its table."""
+"""`color`: classes of the colours. Whatever is not 8-bit RGB is first projected into its table."""
 
 from functools import partial
 
@@ -26,7 +26,7 @@ def calibrate(scan: Scan, settings: Settings) -> Scale:
         return Scale(None, None)
     if scan.bands == 3:
         return _scaled_rgb(scan, settings)
-    return without_outliers(scan, settings, partial(_components, scan))
+    return without_outliers(scan, settings, partial(components, scan))
 
 
 def _scaled_rgb(scan: Scan, settings: Settings) -> Scale:
@@ -62,14 +62,20 @@ def _pooled_levels(scan: Scan) -> Buckets:
     return Buckets(levels, counts[levels], values, values)
 
 
-def _components(scan: Scan, spread: Spread) -> tuple[Scale, float]:
-    """One scale for all components, which keeps distances."""
+def components(scan: Scan, spread: Spread, hues: HostArray | None = None) -> tuple[Scale, float]:
+    """One scale for all components, which keeps distances. They are the table's three axes; or,
+    with the orthonormal rows `hues`, they run along those, and the mean is gray."""
     found, weights = principal_axes(scan, spread, 3)
     axes = np.zeros((3, scan.bands))
     axes[: len(found)] = found
+    if hues is not None:
+        axes = (hues[:, :, None] * axes[:, None]).sum(axis=0)
     projection = Projection("affine", as_matrix(axes * weights))
     ranges = find_ranges(scan, projection, False, spread.fences)
     lows = np.array(ranges.lows)
+    if hues is not None:
+        mean = (axes * weights * spread.mean).sum(axis=1)
+        lows = mean + (lows - mean).min()
     span = float((ranges.highs - lows).max())
     return _into_table(axes, weights, lows, span, spread.mean, spread.fences), span
 

@@ -16,6 +16,7 @@ from gpuhist.core.locations import PathLike, absolute, shown
 from gpuhist.core.options import checked, documented
 from gpuhist.core.rules import Bins
 from gpuhist.core.settings import MAX_BINS, CountOptions, check
+from gpuhist.core.texture import colors_of
 from gpuhist.core.values import MAX_CLASSES, whole
 from gpuhist.engine.scans.base import Scan
 from gpuhist.errors import InputError, OptionError
@@ -23,8 +24,9 @@ from gpuhist.io.read.arrays import beside
 from gpuhist.io.storage.staging import load_bytes, save_bytes
 from gpuhist.results import documents
 from gpuhist.results.archives import read_array
-from gpuhist.solvers import color
+from gpuhist.solvers import color, mixture
 from gpuhist.solvers.choose_k import LARGEST_K, Partitions
+from gpuhist.solvers.clouds import Cloud
 from gpuhist.solvers.exact import cuts_for_each_k
 
 
@@ -87,7 +89,7 @@ class Histogram:
 
     @property
     def values(self) -> HostArray:
-        """Each bin's centre; for `color`, the `(n, 3)` 8-bit colours that occur."""
+        """Each bin's centre; for `color` and `texture`, the `(n, 3)` colours or keys that occur."""
         if self._table.codes is not None:
             return from_codes(self._table.codes)
         assert self._binning.scale.bins
@@ -131,7 +133,7 @@ class Histogram:
         """
         check({}, CountOptions, space=space)
         largest = checked("largest_k", largest_k, whole(1, MAX_CLASSES))
-        return self._partitions(largest, space).inertias()
+        return self._partitions(largest, space, plain=True).inertias()
 
     @classmethod
     def _of(cls, scan: Scan, binning: Binning) -> "Histogram":
@@ -144,19 +146,31 @@ class Histogram:
         picks = np.searchsorted(ends, np.random.default_rng(0).random(count) * ends[-1])
         return np.asarray(self.values[picks])
 
-    def _color_space(self, space: str | None) -> str:
-        is_rgb = self._binning.band_count == 3
-        if space == "lab" and not is_rgb:
-            raise OptionError(f"the space lab applies to RGB, not to {self._binning.input}")
-        return space or ("lab" if is_rgb else "rgb")
+    def _colors_of(self, values: HostArray) -> HostArray:
+        return colors_of(values) if self._binning.is_texture else values
 
-    def _partitions(self, largest_k: int, space: str | None) -> Partitions:
+    def _color_space(self, space: str | None, plain: bool) -> str:
+        """The space asked for; by default, the one that suits k-means if `plain`, or mixture."""
+        if self._binning.is_texture:
+            if space not in (None, "texture"):
+                raise OptionError("`space` does not apply to texture; it applies to color")
+            return "texture"
+        if self._binning.band_count == 3:
+            return space or ("lab" if plain else "opponent")
+        if space not in (None, "rgb"):
+            raise OptionError(f"the space {space} applies to RGB, not to {self._binning.input}")
+        return "rgb"
+
+    def _partitions(self, largest_k: int, space: str | None, plain: bool) -> Partitions:
+        """Colours are parted by k-means if `plain`, and else by the solver mixture."""
         if not self.counts.any():
             raise InputError("the histogram has no valid pixels")
         if (bins := self._binning.scale.bins) is None:
-            space = self._color_space(space)
-            cloud = color.Cloud(cpu.embed(self.values, space), self.counts)
-            return color.partitions(cloud, largest_k, self._color_unit(space))
+            space = self._color_space(space, plain)
+            cloud, unit = Cloud(cpu.embed(self.values, space), self.counts), self._color_unit(space)
+            if plain and space != "texture":
+                return color.partitions(cloud, largest_k, unit)
+            return mixture.partitions(cloud, largest_k, unit, plain)
         occupied = np.flatnonzero(self.counts)
         classes = [np.searchsorted(c, occupied) for c in cuts_for_each_k(self.counts, largest_k)]
         # A few values that recur are classes; otherwise, gaps between values are only rounding.
@@ -167,7 +181,7 @@ class Histogram:
         )
 
     def _color_unit(self, space: str) -> float:
-        """One step of the colour table in the units of errors: the input's, except in CIELAB."""
+        """One step of the colour table in the units of errors, which for rgb are the input's."""
         projection = self._binning.scale.projection
         scaled = space == "rgb" and projection and projection.rounding
         return scaled.span / 255 if scaled else 1.0

@@ -67,7 +67,7 @@ def _merged(cloud: Cloud, side: int) -> Cloud | None:
     cells = _sum_cells(cloud.points, cloud.weights, cloud.axes, side, slots, sums)
     if not cells:
         return None
-    return Cloud(rounded_means(sums[:cells]), sums[:cells, -1].copy(), side)
+    return Cloud(rounded_means(sums[:cells]), sums[:cells, -1].copy(), max(side, cloud.grain))
 
 
 @kernel

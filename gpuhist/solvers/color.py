@@ -4,7 +4,6 @@ Coordinates, centres and sums are all integers, so the result is the same on eve
 """
 
 import random
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from gpuhist.core.colors import UNIT
 from gpuhist.engine.runners.machine import cores
 from gpuhist.engine.runners.threads import ThreadRunner
 from gpuhist.solvers.choose_k import Partitions
+from gpuhist.solvers.clouds import Cloud
 
 _STARTS = 16
 _FINALISTS = 3
@@ -25,14 +25,6 @@ _ITERATIONS = 300
 # `python -m benchmarks crossovers` times both sides.
 _POINTS_PER_THREAD = 1 << 17
 _HOST = load("cpu")
-
-
-class Cloud(NamedTuple):
-    """Points `(3, n)` with weights, each standing for a cube of side `grain`."""
-
-    points: Array
-    weights: Array
-    grain: int = UNIT
 
 
 def starting_centers(cloud: Cloud, k: int) -> HostArray:
@@ -100,17 +92,17 @@ def squared_error(cloud: Cloud, centers: HostArray) -> float:
     return _weighted_sum(cloud.weights, classify(cloud, centers)[1])
 
 
-def summary(
-    cloud: Cloud, colors: HostArray, centers: HostArray
-) -> tuple[HostArray, HostArray, float]:
-    """Each class's pixels and mean colour, and the squared error."""
-    classes, squares = classify(cloud, centers)
-    sums = np.zeros((len(centers), 4), np.int64)
-    sum_classes(colors, cloud.weights, classes, sums)
-    sizes, means = sums[:, 3].copy(), sums[:, :3] / np.maximum(sums[:, 3:], 1)
-    for empty in np.flatnonzero(sizes == 0):  # it shows the nearest colour that occurs
-        means[empty] = colors[classify(cloud, centers[empty : empty + 1])[1].argmin()]
-    return sizes, means, _weighted_sum(cloud.weights, squares)
+@kernel
+def extent(colors: HostArray) -> HostArray:
+    """The least and the greatest of each band, as two rows."""
+    ends, values = np.empty((2, 3), np.uint8), colors.reshape(-1)
+    for band in range(3):
+        low, high = np.uint8(255), np.uint8(0)
+        for i in range(len(colors)):
+            value = values[np.uintp(3 * i + band)]
+            low, high = min(low, value), max(high, value)
+        ends[0, band], ends[1, band] = low, high
+    return ends
 
 
 def _coarser(cloud: Cloud, k: int) -> tuple[Cloud, Cloud]:

@@ -61,8 +61,8 @@ def plain_centers(cloud: Cloud, k: int) -> HostArray:
 
 
 def k_means(cloud: Cloud, centers: HostArray, limit: int) -> tuple[HostArray, list[float]]:
-    """Lloyd's loop, until no centre moves; an empty class keeps its centre. Returns rows for the
-    last centres, and each step's movement."""
+    """Lloyd's loop, until no centre moves; an empty class keeps its centre. Returns the
+    centres, and each step's movement."""
     centers = np.rint(centers)
     history: list[float] = []
     while len(history) < limit and (not history or history[-1]):
@@ -70,13 +70,13 @@ def k_means(cloud: Cloud, centers: HostArray, limit: int) -> tuple[HostArray, li
         moved = np.where(sums[:, -1:] > 0, clouds.rounded_means(sums).T, centers)
         history.append(np.abs(moved - centers).sum())
         centers = np.ascontiguousarray(moved)
-    return nearest_rows(centers), history
+    return centers, history
 
 
 def partitions(cloud: Cloud, largest: int, unit: float, plain: bool) -> Partitions:
     """Solutions for each k on a coarse copy, in which a step of the space is `unit` long."""
     coarse = _coarser(cloud, largest)[1]
-    ks = range(1, min(largest, np.count_nonzero(coarse.weights)) + 1)
+    ks = range(1, min(largest, int(np.count_nonzero(coarse.weights))) + 1)
     trust = _PLAIN if plain else _TRUSTS[0]
     classes = [classify(coarse, _search(coarse, k, trust).rows) for k in ks]
     lost = (clouds.variance(cloud) - clouds.variance(coarse)) * cloud.weights.sum()

@@ -9,6 +9,7 @@ from gpuhist.backends.cpu.kmeans import assign, embed, lloyd
 from gpuhist.backends.cpu.label import label
 from gpuhist.backends.cpu.project import moments, project, square_range
 from gpuhist.backends.cpu.smooth import smooth
+from gpuhist.backends.cpu.texture import texture_keys
 from gpuhist.core.blocks import HostArray
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "project",
     "smooth",
     "square_range",
+    "texture_keys",
 ]
 
 name = "cpu"

@@ -5,9 +5,10 @@ import numpy as np
 from gpuhist.backends.cpu.count import encode_colors
 from gpuhist.backends.cpu.jit import flat, kernel
 from gpuhist.backends.cpu.kmeans import embed, nearest
+from gpuhist.backends.cpu.scores import highest
 from gpuhist.backends.cpu.smooth import smooth
 from gpuhist.core.blocks import Array, Block
-from gpuhist.core.rules import Cuts, Lookup, Nearest, Rule, has_levels
+from gpuhist.core.rules import Cuts, Lookup, Nearest, Rule, Scores, has_levels
 
 _RUN = 4096
 _COLOR_RUN = 1 << 15
@@ -44,6 +45,11 @@ def _classify(block: Block, rule: Rule, out: Array) -> None:
                 found = classes[: points.shape[1]]
                 nearest(points, 0, centers, squares, found)
                 np.add(found, 1, out=labels[start : start + _COLOR_RUN], casting="unsafe")
+        case Scores(space, rows):
+            colors = pixels.reshape(-1, 3)
+            for start in range(0, len(colors), _COLOR_RUN):
+                run = slice(start, start + _COLOR_RUN)
+                highest(embed(colors[run], space), rows, labels[run])
     if block.valid is not None:
         np.multiply(labels, flat(block.valid).view(np.uint8), out=labels)
 

@@ -27,7 +27,6 @@ _STRIP = 1024  # columns whose running sums stay in the cache
 
 
 def texture_keys(block: Block) -> Array:
-    """The keys `(y, x, 3)` of 8-bit colours. Those of nodata pixels mean nothing."""
     keys = np.empty(block.pixels.shape, np.uint8)
     height, width, _ = keys.shape
     for left in range(0, width, _STRIP):

@@ -7,6 +7,7 @@ from gpuhist.backends.cuda.device import session, synchronize
 from gpuhist.backends.cuda.kmeans import assign, lloyd
 from gpuhist.backends.cuda.label import label, smooth
 from gpuhist.backends.cuda.project import moments, project, square_range
+from gpuhist.backends.cuda.texture import texture_keys
 from gpuhist.backends.cuda.transfers import download, upload
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "smooth",
     "square_range",
     "synchronize",
+    "texture_keys",
     "upload",
 ]
 

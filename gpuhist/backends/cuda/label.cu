@@ -1,9 +1,51 @@
 // Labelling, alone or fused with 3 x 3 smoothing.
 //
-// A rule is `k` and up to three tables. Cuts: each image's thresholds. Nearest: the centres and
-// the two tables of CIELAB. Lookup: the table of colours. Given: none, for pixels that are labels.
+// A rule is `k` and up to three tables. Cuts: each image's thresholds. Centers, or scores: those,
+// and the tables of their space. Lookup: the table of colours. Given: none, for pixels that are labels.
 
-enum Rule { cuts, nearest_rgb, nearest_lab, lookup, given };
+enum Rule { cuts, centers, scores, lookup, given };
+enum Space { rgb_space, lab_space, opponent_space, texture_space };
+constexpr int AXES = SPACE == texture_space ? 4 : 3;
+
+struct Point {
+    i32 at[4];
+};
+
+INLINE Point embed(u32 code, const u64* __restrict__ light, const i16* __restrict__ curves) {
+    const i32 red = code >> 16, green = code >> 8 & 255, blue = code & 255;
+    if constexpr (SPACE == lab_space) {
+        const u64 xyz = light[red] + light[256 + green] + light[512 + blue];
+        const i32 x = curves[(u16)xyz], y = curves[(u16)(xyz >> 16)], z = curves[(u16)(xyz >> 32)];
+        return {58 * y / 500, x - y, (2 * (y - z) + 80000) / 5 - 16000};
+    } else if constexpr (SPACE == opponent_space) {
+        constexpr int ROW = 1021;
+        return {curves[red + 2 * green + blue], curves[ROW + 255 + red - green], curves[2 * ROW + 510 + red + green - 2 * blue]};
+    } else if constexpr (SPACE == texture_space) {
+        return {curves[code >> 18], curves[64 + (code >> 12 & 63)], curves[128 + (code >> 6 & 63)], curves[192 + (code & 63)]};
+    } else {
+        return {64 * red, 64 * green, 64 * blue};
+    }
+}
+
+// The label of the first row with the highest score. A warp's threads all read the same row.
+INLINE u32 highest(const i64* __restrict__ rows, int k, Point point) {
+    i64 best = -(1ll << 62);
+    u32 label = 0;
+#pragma unroll 1
+    for (const i64* row = rows; row < rows + k * (2 + TERMS); row += 2 + TERMS) {
+        i64 score = row[1];
+        int product = 2 + AXES;
+#pragma unroll
+        for (int axis = 0; axis < AXES; axis++) {
+            i64 factor = row[2 + axis];
+#pragma unroll
+            for (int other = axis; other < AXES && TERMS > AXES; other++) factor += row[product++] * point.at[other];
+            score += factor * point.at[axis];
+        }
+        if (score > best) best = score, label = row[0];
+    }
+    return label;
+}
 
 // For the median of up to 8 classes, label n is held as n one bits. Codes sort as labels do, and
 // the median is then a majority of each bit, which takes a few instructions for four pixels.
@@ -14,15 +56,15 @@ INLINE u32 code_of(u32 label) {
 struct Classifier {
     const void* __restrict__ table;
     const u64* __restrict__ light;
-    const i16* __restrict__ root;
+    const i16* __restrict__ curves;
     int k, first_step;
     const u8* codes;
     const i32* integers;
     const f64* thresholds;
 
     // Every thread of the block must call this.
-    INLINE Classifier(const void* table, const u64* light, const i16* root, int k, i64 image)
-        : table(table), light(light), root(root), k(k), first_step(k > 1 ? 1 << (31 - __clz(k - 1)) : 0) {
+    INLINE Classifier(const void* table, const u64* light, const i16* curves, int k, i64 image)
+        : table(table), light(light), curves(curves), k(k), first_step(k > 1 ? 1 << (31 - __clz(k - 1)) : 0) {
         if constexpr (RULE == cuts) {
             const f64* own = (const f64*)table + image * (k - 1);
             for (int i = threadIdx.x; i < 256; i += THREADS) {
@@ -40,10 +82,10 @@ struct Classifier {
                     padded[i] = cut, thresholds = padded;
                 }
             }
-        } else if constexpr (RULE == nearest_rgb || RULE == nearest_lab) {
-            __shared__ i32 centers[3 * 255];
-            for (int i = threadIdx.x; i < 3 * k; i += THREADS) centers[i] = ((const i32*)table)[i];
-            integers = centers;
+        } else if constexpr (RULE == centers) {
+            __shared__ i32 points[3 * 255];
+            for (int i = threadIdx.x; i < 3 * k; i += THREADS) points[i] = ((const i32*)table)[i];
+            integers = points;
         }
         __syncthreads();
     }
@@ -63,20 +105,18 @@ struct Classifier {
         else if constexpr (RULE == lookup) return ((const u8*)table)[color_code(bands)];
         else if constexpr (RULE == given) return code_of(*bands);
         else {
-            const u32 red = bands[0], green = bands[BANDS / 2], blue = bands[BANDS - 1];
-            if (RULE == nearest_rgb) return 1 + nearest(integers, k, 64 * red, 64 * green, 64 * blue);
-            const u64 xyz = light[red] + light[256 + green] + light[512 + blue];
-            const i32 x = root[(u16)xyz], y = root[(u16)(xyz >> 16)], z = root[(u16)(xyz >> 32)];
-            return 1 + nearest(integers, k, 58 * y / 500, x - y, (2 * (y - z) + 80000) / 5 - 16000);
+            const Point point = embed(color_code(bands), light, curves);
+            if constexpr (RULE == scores) return highest((const i64*)table, k, point);
+            else return 1 + nearest(integers, k, point.at[0], point.at[1], point.at[2]);
         }
     }
 };
 
 #if KERNEL_LABEL
-KERNEL label(const Pixel* values, const u8* valid, const void* table, const u64* light, const i16* root,
+KERNEL label(const Pixel* values, const u8* valid, const void* table, const u64* light, const i16* curves,
              i64 k, i64 size, i64 blocks, u8* out) {
     const i64 image = blockIdx.x / blocks;
-    const Classifier classify(table, light, root, k, image);
+    const Classifier classify(table, light, curves, k, image);
     Pixels{values, valid}.from(image * size).transform<1>(
         size, among(blockIdx.x % blocks, blocks), out + image * size,
         [&](const Pixel* bands, bool is_valid, int) { return (u8)classify(bands, is_valid); });
@@ -150,7 +190,7 @@ INLINE u32 smoothed(Three above, Three row, Three below) {
 
 // A block labels a tile and its halo into shared memory, then smooths it from there. Of each
 // image's `height` rows, `rows` from `top` on are written.
-KERNEL label_3x3(const Pixel* values, const u8* valid, const void* table, const u64* light, const i16* root,
+KERNEL label_3x3(const Pixel* values, const u8* valid, const void* table, const u64* light, const i16* curves,
                  i64 k, i64 height, i64 width, i64 top, i64 rows, u8* out) {
     constexpr int RUNS = TILE_WIDTH / RUN, WORDS = TILE_WIDTH / 4, DEPTH = TILE_HEIGHT * WORDS / THREADS;
     __shared__ uint4 tile[TILE_HEIGHT + 2][RUNS + 2];
@@ -158,7 +198,7 @@ KERNEL label_3x3(const Pixel* values, const u8* valid, const void* table, const 
     const u32 across = (width + TILE_WIDTH - 1) / TILE_WIDTH, down = (rows + TILE_HEIGHT - 1) / TILE_HEIGHT;
     const i64 image = blockIdx.x / (across * down);
     const i64 left = (i64)(blockIdx.x % across) * TILE_WIDTH, first = (i64)(blockIdx.x / across % down) * TILE_HEIGHT;
-    const Classifier classify(table, light, root, k, image);
+    const Classifier classify(table, light, curves, k, image);
     const Pixels pixels = Pixels{values, valid}.from(image * height * width);
     const auto label_at = [&](i64 y, i64 x) -> u32 {
         if (y < 0 || y >= height || x < 0 || x >= width) return 0;

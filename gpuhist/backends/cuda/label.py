@@ -2,7 +2,7 @@
 
 import math
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
@@ -10,7 +10,8 @@ import numpy as np
 from gpuhist.backends.cuda.device import RUN, THREADS, Kernel, blocks_for
 from gpuhist.core.blocks import Array, Block, ceil_div
 from gpuhist.core.colors import lab_tables
-from gpuhist.core.rules import Cuts, Lookup, Nearest, Rule
+from gpuhist.core.rules import Cuts, Lookup, Nearest, Rule, Scores
+from gpuhist.core.texture import coordinate_table
 
 _TILE_HEIGHT, _TILE_WIDTH = 32, 512
 # `python -m benchmarks crossovers` times both sides.
@@ -24,12 +25,23 @@ class _Classifier(NamedTuple):
     tables: tuple[Array | None, Array | None, Array | None] = (None, None, None)
     k: int = 255
     images: int = 1
+    space: str = "rgb"
+    terms: int = 0
+
+    @property
+    def macros(self) -> dict[str, Any]:
+        return {"RULE": self.name, "SPACE": f"{self.space}_space", "TERMS": self.terms}
 
 
 @cache
-def _lab_tables(device: int) -> tuple[Array, Array]:
-    light, root = (cupy.asarray(table, blocking=True) for table in lab_tables())  # for all streams
-    return light, root
+def _space_tables(device: int, space: str) -> tuple[Array | None, Array | None]:
+    """The copies block, since all streams will read them."""
+    if space == "rgb":
+        return None, None
+    if space == "lab":
+        light, root = (cupy.asarray(table, blocking=True) for table in lab_tables())
+        return light, root
+    return None, cupy.asarray(coordinate_table(space), blocking=True)
 
 
 def _classifier(rule: Rule) -> _Classifier:
@@ -39,9 +51,11 @@ def _classifier(rule: Rule) -> _Classifier:
                 "cuts", (thresholds, None, None), thresholds.shape[1] + 1, len(thresholds)
             )
         case Nearest(space, points):
-            return _Classifier(
-                f"nearest_{space}", (points, *_lab_tables(points.device.id)), len(points)
-            )
+            tables = points, *_space_tables(points.device.id, space)
+            return _Classifier("centers", tables, len(points), space=space)
+        case Scores(space, rows):
+            tables = rows, *_space_tables(rows.device.id, space)
+            return _Classifier("scores", tables, len(rows), space=space, terms=rows.shape[1] - 2)
         case Lookup(table):
             return _Classifier("lookup", (table, None, None))
 
@@ -52,10 +66,10 @@ def label(block: Block, rule: Rule, window: int, majority: bool, top: int, out: 
         _label_3x3(block, classifier, majority, top, out)
         return
     labels = out if window == 1 else cupy.empty(block.pixels.shape[:2], np.uint8)
-    name, tables, k, images = classifier
+    tables, k, images = classifier.tables, classifier.k, classifier.images
     size = labels.size // images
     blocks = blocks_for(size, images)
-    kernel = Kernel("label", "label", block, RULE=name, UNARY=False)
+    kernel = Kernel("label", "label", block, UNARY=False, **classifier.macros)
     kernel(images * blocks, *block, *tables, k, size, blocks, labels)
     if window > 1:
         _smooth_any(labels, window, majority, top, out, classes=k, images=images)
@@ -72,17 +86,17 @@ def smooth(
 
 
 def _label_3x3(block: Block, classifier: _Classifier, majority: bool, top: int, out: Array) -> None:
-    name, tables, k, images = classifier
+    name, tables, k, images, *_ = classifier
     height, rows, width = len(block.pixels) // images, len(out) // images, out.shape[1]
     kernel = Kernel(
         "label",
         "label_3x3",
         block,
-        RULE=name,
         UNARY=name in ("cuts", "given") and k <= _UNARY_CLASSES and not majority,
         MAJORITY=majority,
         TILE_HEIGHT=_TILE_HEIGHT,
         TILE_WIDTH=_TILE_WIDTH,
+        **classifier.macros,
     )
     tiles = ceil_div(rows, _TILE_HEIGHT) * ceil_div(width, _TILE_WIDTH)
     kernel(images * tiles, *block, *tables, k, height, width, top, rows, out)

@@ -11,6 +11,7 @@ from gpuhist.core.colors import from_codes
 from gpuhist.core.rules import Bins, Fences, Projection, has_levels
 from gpuhist.engine.scans.arrays import ArrayScan
 from gpuhist.engine.scans.base import no_valid_pixels
+from gpuhist.errors import OptionError
 from gpuhist.io.meaning.meaning import Meaning
 from gpuhist.io.meaning.validity import inside
 
@@ -49,6 +50,11 @@ class TableScan(ArrayScan):
     def count(
         self, projection: Projection | None, bins: Bins | None, fences: Fences | None = None
     ) -> Counts:
+        if projection and projection.halo:
+            raise OptionError(
+                f"{self.name} does not tell which pixels are neighbours; "
+                "count the image with `method='texture'`"
+            )
         kept = inside(Block(self._values[None]), fences)
         weights = self._weights if kept is None else self._weights * kept[0]
         strays = int(self._weights.sum() - weights.sum())
