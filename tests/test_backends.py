@@ -10,7 +10,7 @@ from scipy.ndimage import uniform_filter
 from gpuhist.backends import cpu
 from gpuhist.backends.tallies import BUCKET_BITS, Probe, from_keys
 from gpuhist.core.blocks import Block
-from gpuhist.core.rules import Bins, Cuts, Lookup, Nearest, Projection, Rounding, as_matrix
+from gpuhist.core.rules import Bins, Cuts, Lookup, Nearest, Projection, Rounding, Scores, as_matrix
 from tests import reference
 from tests.conftest import HAS_GPU
 from tests.emulation.arrays import events
@@ -307,6 +307,34 @@ def test_colors_and_majority(device, space, window, case):
     top = min(window // 2, len(pixels) - 1)
     expected = reference.smooth((labels * valid).astype(np.uint8), window, majority=True)
     assert_array_equal(labelled(device, block, rule, window, True, case[1], top), expected[top:])
+
+
+@pytest.mark.parametrize(
+    ("space", "terms", "window"),
+    [("opponent", 3, 3), ("rgb", 9, 1), ("lab", 3, 1), ("texture", 4, 1), ("texture", 14, 3)],
+)
+@given(case=cases)
+def test_scores(device, space, terms, window, case):
+    pixels, valid, block = make(device, case, "uint8", 3, True)
+    points = cpu.embed(pixels.reshape(-1, 3), space).T.astype(np.int64)
+    limits = [1, 2**46, *[2**34] * points.shape[1], *[2**20] * 10][: 2 + terms]
+    rows = np.random.default_rng(case[2]).integers(np.negative(limits), limits, (7, 2 + terms))
+    rows[5], rows[6] = rows[2], rows[0]  # a tie, and a win by the least amount
+    rows[6, 1] += 1
+    rows[:, 0] = 4, 255, 7, 2, 3, 1, 9
+    labels = reference.highest_score(points, rows).reshape(valid.shape) * valid
+    found = labelled(device, block, Scores(space, device.put(rows)), window, True, case[1])
+    assert_array_equal(found, reference.smooth(labels, window, majority=True))
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@given(case=cases)
+def test_texture_keys(device, masked, case):
+    pixels, valid, block = make(device, case, "uint8", 3, masked)
+    pixels >>= np.arange(pixels.shape[1], dtype=np.uint8)[:, None] // 9 % 8  # ever smoother
+    block = Block(askew(device, pixels, case[1]), block.valid)
+    keys = device.get(device.backend.texture_keys(block))
+    assert_array_equal(keys[valid], reference.texture_keys(pixels, valid)[valid])
 
 
 @pytest.mark.parametrize("majority", [False, True])

@@ -11,7 +11,7 @@ from cuda.bindings import nvrtc
 from gpuhist.backends import cuda
 from gpuhist.backends.cuda import device
 from gpuhist.core.blocks import Block
-from gpuhist.core.rules import Bins, Cuts, Lookup, Nearest, Projection, Rounding
+from gpuhist.core.rules import Bins, Cuts, Lookup, Nearest, Projection, Rounding, Scores
 from tests.emulation import arrays, kernels
 
 xp = cuda.xp
@@ -51,6 +51,11 @@ def launch_everything():
     for rule in (Nearest("lab", centers), Nearest("rgb", centers), Lookup(xp.zeros(1, np.uint8))):
         for window in (1, 3, 5, 255):
             cuda.label(rgb, rule, window, True, 0, out)
+    for space, terms, window in [("opponent", 3, 3), ("texture", 4, 1), ("texture", 14, 3)]:
+        rule = Scores(space, xp.zeros((2, 2 + terms), np.int64))
+        cuda.label(rgb, rule, window, True, 0, out)
+    cuda.texture_keys(rgb)
+    cuda.texture_keys(Block(rgb.pixels, xp.ones((4, 16), bool)))
     cuda.smooth(out, 3, False, 0, out.copy())
     cuda.smooth(out, 3, False, 0, out.copy(), classes=5)
     cuda.moments(Block(xp.zeros((4, 16, 1030), np.float32)), np.zeros(1030), True)

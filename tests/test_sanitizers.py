@@ -55,6 +55,8 @@ WORK = {
     ),
     "project": drawn(checks.test_project, kind="affine", dtype="uint16", bands=3),
     "smooth": drawn(checks.test_smooth, window=21, majority=True, k=9, lowest=0),
+    "texture_keys": drawn(checks.test_texture_keys, masked=True),
+    "label of keys": drawn(checks.test_scores, space="texture", terms=14, window=1),
     "count_buckets": drawn(checks.test_count_buckets, dtype="float32", bands=1),
     "wide_moments": wide_moments,
 }
