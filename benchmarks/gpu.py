@@ -79,13 +79,14 @@ def _jobs(kit, plain, rgb):
         ("gray, smooth 3", band, 3, by("gray", 3), partial(plain.gray, k=K)),
         ("distance, smooth 3", rgb, 13, by("distance", 3), partial(plain.distance, k=K)),
         ("color", rgb, 7, by("color", None), partial(plain.color, k=K)),
+        ("texture", rgb, 19, by("texture", None), partial(plain.texture, k=K)),
     ]
 
 
 def _check_against_plain(name, ours, theirs):
     if name.startswith("count"):
         assert_array_equal(ours, theirs)
-    elif name != "color":  # which is in another space. Borders and FMA make the rest inexact.
+    elif name not in ("color", "texture"):  # in other spaces. Borders and FMA blur the rest.
         np.testing.assert_array_less((ours != theirs)[1:-1, 1:-1].mean(), 1e-4)
 
 
@@ -157,6 +158,7 @@ def _loops(kit, rgb):
         ("majority 5", labels, 2, partial(smooth, 5, True)),
         ("count_buckets float32", rgb[..., :1].astype(np.float32) / 7, 4, count_buckets),
         ("square_range uint16", wide, 6, square_range),
+        ("texture keys", rgb, 6, lambda backend, pixels: backend.texture_keys(Block(pixels))),
         ("luma uint16", wide, 8, project(luma)),
         ("distance uint16", wide, 7, project(distance)),
     ]
@@ -201,7 +203,7 @@ def end_to_end(kit, scene, photo, side):
             return gpuhist.segment_file(source, target, overwrite=True, **options).counts
 
         for kind, job in (("host array", partial(gpuhist.segment, image)), ("file", of_file)):
-            for method in ("gray", "distance", "color"):
+            for method in ("gray", "distance", "color", "texture"):
                 row, run = {"input": kind, "method": method}, partial(job, method=method, smooth=3)
                 expected = run(device="cpu")
                 for device in ("cpu", kit.device, "auto"):

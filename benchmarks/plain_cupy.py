@@ -54,11 +54,11 @@ class Plain:
 
     def color(self, rgb, k):
         """Lloyd on the pixels, with both of its steps as matrix products."""
-        xp, pixels = self.xp, rgb.reshape(-1, 3)
+        xp, pixels = self.xp, rgb.reshape(-1, rgb.shape[2])
         centers = pixels[xp.arange(k) * (len(pixels) // k)].astype(np.float32)
         labels = xp.empty(len(pixels), np.uint8)
         for _ in range(LLOYD_ITERATIONS):
-            sums, sizes = xp.zeros((k, 3)), xp.zeros((k, 1))
+            sums, sizes = xp.zeros(centers.shape), xp.zeros((k, 1))
             for start in range(0, len(pixels), _LLOYD_CHUNK):
                 points = pixels[start : start + _LLOYD_CHUNK].astype(np.float32)
                 scores = centers @ points.T - (centers**2).sum(axis=1, keepdims=True) / 2
@@ -68,3 +68,11 @@ class Plain:
                 sizes += members.sum(axis=1, keepdims=True)
             centers = (sums / xp.maximum(sizes, 1)).astype(np.float32)
         return labels.reshape(rgb.shape[:2]) + 1
+
+    def texture(self, rgb, k):
+        """The same, on mean colours over 5 x 5 pixels and mean steps over 17 x 17."""
+        xp, mean, colors = self.xp, self.ndimage.uniform_filter, rgb.astype(np.float32)
+        brightness, steps = colors.mean(axis=2), xp.zeros(rgb.shape[:2], np.float32)
+        steps[1:] += xp.abs(xp.diff(brightness, axis=0))
+        steps[:, 1:] += xp.abs(xp.diff(brightness, axis=1))
+        return self.color(xp.dstack([mean(colors, (5, 5, 1)), mean(steps, 17)]), k)

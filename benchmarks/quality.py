@@ -1,29 +1,36 @@
-"""Score each method against labelled images, beside scikit-learn's k-means."""
+"""Score each method against labelled images, beside scikit-learn's k-means and random forest."""
 
 import re
-from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import typer
-from scipy.ndimage import median_filter
+from scipy.ndimage import binary_erosion, median_filter
 from sklearn.cluster import KMeans
+from sklearn.ensemble import RandomForestClassifier
 
 import gpuhist
 from benchmarks.tables import Table, publish
-from gpuhist.backends import cpu
+from gpuhist.backends import brought, cpu
+from gpuhist.core.blocks import Block
 from gpuhist.core.settings import Settings
 from gpuhist.io.meaning.validity import Selection
 from gpuhist.io.read.opening import open_image
 from gpuhist.methods.base import color_or_data_bands
+from gpuhist.pipeline.color_fit import train
 from gpuhist.solvers import color
+from gpuhist.solvers.clouds import Cloud
 
 ITERATIONS = 50
+PATCHES, PATCH_SIDE, DRAWS = 5, 9, 5  # of samples for each class, and how often they are drawn
+BASELINE, FOREST = "color, solver lloyd", "random forest"
+SCORES = "ari", "nmi", "accuracy", "mean_iou"
 METHODS = {
     "color": {"method": "color"},
-    "color, space rgb": {"method": "color", "space": "rgb"},
+    "color, space lab": {"method": "color", "space": "lab"},
+    "texture": {"method": "texture"},
+    BASELINE: {"method": "color", "solver": "lloyd"},
     **{name: {"method": name} for name in ("gray", "distance", "pca", "exg")},
 }
 
@@ -60,7 +67,7 @@ def class_means(values, truth):
 def seeded(image, truth, options):
     """Lloyd's loop from the true classes' means. Each class gets the number of its seed."""
     model = gpuhist.fit(image, int(truth.max()), **options)
-    scale = model.binning.scale
+    scale = model._binning.scale
     used = image[..., np.subtract(options["bands"], 1)].copy() if "bands" in options else image
     values = cpu.project(used, scale.projection) if scale.projection else used
     seeds = class_means(values, truth)
@@ -68,9 +75,11 @@ def seeded(image, truth, options):
         model = gpuhist.fit(model.histogram, init=seeds[:, 0], max_iter=ITERATIONS)
         return np.uint8(1 + np.argsort(seeds[:, 0]))[model.predict(image) - 1]
     # `fit` would renumber colour classes by lightness, and so lose their seeds.
-    cloud = color.Cloud(cpu.embed(model.histogram.values, model.space), model.histogram.counts)
-    starts = cpu.embed(np.uint8(seeds.round()), model.space).T.astype(np.int32, order="C")
-    return replace(model, points=color.refine(cloud, starts, ITERATIONS)[0]).predict(image)
+    starts = cpu.embed(np.uint8(seeds.round()), "lab").T.astype(np.int32, order="C")
+    colors = Cloud(cpu.embed(model.histogram.values, "lab"), model.histogram.counts)
+    pixels = Cloud(cpu.embed(values.reshape(-1, 3), "lab"), truth.ravel())
+    classes = color.classify(pixels, color.refine(colors, starts, ITERATIONS)[0])[0]
+    return np.uint8(1 + classes).reshape(truth.shape)
 
 
 def by_sklearn(image, k, **options):
@@ -81,7 +90,11 @@ def by_sklearn(image, k, **options):
 
 def papers_protocol(image, truth, methods):
     k = int(truth.max())
-    maps = {name: seeded(image, truth, options) for name, options in methods.items()}
+    maps = {
+        name: seeded(image, truth, options)
+        for name, options in methods.items()
+        if name == BASELINE or options["method"] not in ("color", "texture")
+    }
     maps["scikit-learn"] = by_sklearn(image, k, init=class_means(image, truth), max_iter=ITERATIONS)
     maps = {name: median_filter(labels, 3) for name, labels in maps.items()}
     maps["random"] = np.random.default_rng(0).integers(1, k + 1, truth.shape, np.uint8)
@@ -89,16 +102,85 @@ def papers_protocol(image, truth, methods):
     return {name: gpuhist.evaluate(labels, truth, ignore=0).psnr for name, labels in maps.items()}
 
 
+def voted(labels):
+    """The vote that `smooth=3` takes."""
+    out = np.empty(labels.shape, np.uint8)
+    cpu.smooth(labels, 3, True, 0, out)
+    return out
+
+
 def unsupervised(image, truth, methods):
     k = int(truth.max())
     maps = {name: gpuhist.segment(image, k, smooth=3, **given) for name, given in methods.items()}
-    maps["scikit-learn"] = np.empty(truth.shape, np.uint8)
-    cpu.smooth(by_sklearn(image, k, n_init=10), 3, True, 0, maps["scikit-learn"])  # the same vote
-    return {name: gpuhist.evaluate(labels, truth, ignore=0) for name, labels in maps.items()}
+    maps["scikit-learn"] = voted(by_sklearn(image, k, n_init=10))
+    return {name: scores_of(labels, truth) for name, labels in maps.items()}
+
+
+def sample_masks(truth):
+    """For each draw and class, patches that lie inside the class; or cut to it, where none fit."""
+    chance, radius, draws = np.random.default_rng(0), PATCH_SIDE // 2, [[] for _ in range(DRAWS)]
+    for label in range(1, truth.max() + 1):
+        own = truth == label
+        inner = binary_erosion(own, np.ones((3, 3)), iterations=radius)
+        places = np.argwhere(inner if inner.any() else own)
+        for masks in draws:
+            mask = np.zeros(truth.shape, bool)
+            for y, x in chance.choice(places, PATCHES):
+                mask[max(0, y - radius) : y + radius + 1, max(0, x - radius) : x + radius + 1] = 1
+            masks.append(mask & own)
+    return draws
+
+
+def by_forest(image, masks):
+    samples = [image[mask] for mask in masks]
+    labels = np.repeat(range(1, len(samples) + 1), list(map(len, samples)))
+    forest = RandomForestClassifier(random_state=0).fit(np.vstack(samples), labels)
+    rows = image.reshape(-1, image.shape[2])
+    whole_pixels = rows.view(f"V{rows[0].nbytes}").ravel()  # each is classified only once
+    _, firsts, places = np.unique(whole_pixels, return_index=True, return_inverse=True)
+    return np.uint8(forest.predict(rows[firsts]))[places].reshape(image.shape[:2])
+
+
+def trained(image, truth):
+    draws, found = sample_masks(truth), {}
+    for method in ("color", "texture"):
+        counted = gpuhist.histogram(image, method=method)
+        values = brought(Block(image), cpu, counted._binning.scale.projection).pixels
+        models = (train(counted, [values[mask] for mask in masks]) for masks in draws)
+        found[method] = [as_numbered(m.predict(image, smooth=3), truth) for m in models]
+    found[FOREST] = [as_numbered(voted(by_forest(image, masks)), truth) for masks in draws]
+    return {name: np.mean(scores, axis=0) for name, scores in found.items()}
+
+
+def scores_of(labels, truth):
+    found = gpuhist.evaluate(labels, truth, ignore=0)
+    return [getattr(found, name) for name in SCORES]
+
+
+def as_numbered(labels, truth):
+    """The scores of a trained map, whose classes are not matched anew."""
+    found = gpuhist.evaluate(labels, truth, ignore=0)
+    table = np.zeros((truth.max(), truth.max()))
+    table[found.labels - 1] = found.table
+    right = table.diagonal()
+    unions = table.sum(axis=0) + table.sum(axis=1) - right
+    return [found.ari, found.nmi, right.sum() / table.sum(), (right / unions).mean()]
+
+
+def compared(title, by_image, baseline):
+    """Mean scores, and the number of images on which each method is behind the baseline."""
+    rows, theirs = [], np.array([scores[baseline] for scores in by_image])
+    for method in by_image[0]:
+        own = np.array([scores[method] for scores in by_image])
+        worse = dict(zip(SCORES, (own < theirs).sum(axis=0).tolist(), strict=True))
+        means = dict(zip(SCORES, own.mean(axis=0), strict=True))
+        counts = {f"worse in {name}": worse[name] for name in ("ari", "mean_iou")}
+        rows.append({"method": method, **means, **counts})
+    return Table(f"{title}, mean of {len(by_image)} images; worse is than {baseline}", rows)
 
 
 def measure(paired, ignore, methods):
-    rows, scores = [], defaultdict(list)
+    rows, unaided, sampled = [], [], []
     for name, (image_path, mask_path) in paired.items():
         image, truth = read(image_path), class_numbers(read(mask_path), ignore)
         if truth.max() < 2:  # every method would be perfect
@@ -107,20 +189,14 @@ def measure(paired, ignore, methods):
         rows.append(
             {"image": name, "k": int(truth.max()), **papers_protocol(image, truth, methods)}
         )
-        for method, found in unsupervised(image, truth, methods).items():
-            scores[method].append(found)
+        unaided.append(unsupervised(image, truth, methods))
+        sampled.append(trained(image, truth))
     if not rows:
         raise typer.BadParameter("no image is left to score")
-    count = len(rows)
     means = {name: np.mean([row[name] for row in rows]) for name in list(rows[0])[2:]}
     yield Table("PSNR in dB, started from the truth", [*rows, {"image": "mean", **means}])
-
-    def mean_scores(found):
-        names = "ari", "nmi", "accuracy", "mean_iou"
-        return {name: np.mean([getattr(one, name) for one in found]) for name in names}
-
-    rows = [{"method": method, **mean_scores(found)} for method, found in scores.items()]
-    yield Table(f"Unsupervised, mean of {count} images", rows)
+    yield compared("Unsupervised", unaided, BASELINE)
+    yield compared("Trained", sampled, FOREST)
 
 
 def main(

@@ -55,7 +55,7 @@ def test_the_peers_do_the_same_job(tmp_path, peer, method):
 def test_the_gpu_benchmark_with_numpy_in_cupys_place():
     kit = Toolkit("cpu", np, ndimage, lambda f: f, np.asarray, lambda f: call_seconds(f, 1, 0))
     resident, stack, *_, end_to_end = gpu.tables(kit, [0.01], 2, 128)
-    assert [len(table.rows) for table in (resident, stack, end_to_end)] == [5, 2, 6]
+    assert [len(table.rows) for table in (resident, stack, end_to_end)] == [6, 2, 8]
     assert all("noise over photo" in row for row in resident.rows)
 
 
@@ -77,10 +77,13 @@ def test_quality_of_a_scene_whose_truth_is_its_colours(tmp_path):
 
     paired = quality.pairs(tmp_path, "top/*.tif", "gts/*.tif")
     methods = quality.METHODS | {"ndvi": {"method": "ndvi", "bands": (1, 2)}}
-    for options in methods.values():
-        assert_array_equal(quality.seeded(image, truth, options), truth)
-    psnr, scores = quality.measure(paired, (), methods)
+    for name in quality.BASELINE, "gray", "distance", "pca", "ndvi":
+        assert_array_equal(quality.seeded(image, truth, methods[name]), truth)
+    psnr, scores, trained = quality.measure(paired, (), methods)
     assert [row["image"] for row in psnr.rows] == ["area1", "mean"]
     assert psnr.rows[0]["constant"] == pytest.approx(10 * np.log10(255**2 / (60 / 90)))
     # Two of the colours are not green, and so are one to exg.
-    assert [row["method"] for row in scores.rows if row["ari"] != 1] == ["exg"]
+    assert [row["method"] for row in scores.rows if row["ari"] < 0.8] == ["exg"]
+    assert [row["method"] for row in scores.rows if row["worse in ari"]] == ["texture", "exg"]
+    color, texture, forest = (row["mean_iou"] for row in trained.rows)
+    assert color == forest == 1 > texture > 0.8  # its windows blur the borders

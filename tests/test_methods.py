@@ -68,7 +68,7 @@ def test_color_is_as_good_as_scikit_learn(k, content):
         "noise": noise((150, 150, 3), "uint8"),
         "faint": scene() // 12 + 100,
     }[content]
-    model = gpuhist.fit(image, k, space="rgb")
+    model = gpuhist.fit(image, k, space="rgb", solver="lloyd")
     labels = model.predict(image)
     means = class_means(image, labels)
     error = ((image - means[labels - 1]) ** 2).sum()
@@ -82,7 +82,7 @@ def test_color_is_as_good_as_scikit_learn(k, content):
 def test_color_is_a_k_means_solution_in_lab_ordered_by_lightness():
     color = pytest.importorskip("skimage.color")
     image = scene(300, 300)
-    model = gpuhist.fit(image, 6)
+    model = gpuhist.fit(image, 6, solver="lloyd")
     labels, lab = model.predict(image), color.rgb2lab(image) * (0.5, 1, 1)
     nearest = ((lab[..., None, :] - class_means(lab, labels)) ** 2).sum(axis=-1).argmin(axis=-1) + 1
     assert (nearest == labels).mean() > 0.998

@@ -151,6 +151,9 @@ def test_auto_on_very_few_values():
 def test_the_curve_is_each_ks_inertia():
     for method, tolerance in (("gray", 1e-9), ("pca", 1e-9), ("color", 0.03)):
         histogram = gpuhist.histogram(scene(), method=method)
-        expected = [gpuhist.fit(histogram, k).inertia for k in range(1, 7)]
+        solver = "lloyd" if method == "color" else "exact"
+        expected = [gpuhist.fit(histogram, k, solver=solver).inertia for k in range(1, 7)]
         assert_allclose(histogram.curve(6), expected, rtol=tolerance)
-        assert_allclose(gpuhist.fit(histogram, 3).curve[:6], expected, rtol=tolerance)
+        assert_allclose(
+            gpuhist.fit(histogram, 3, solver=solver).curve[:6], expected, rtol=tolerance
+        )

@@ -142,7 +142,7 @@ def test_auto_init_and_the_curve():
     model = gpuhist.fit(image, "auto", method="texture")
     corners = model.predict(image)[[5, 5, -5, -5], [50, 350, 50, 350]]
     assert len(set(corners)) >= 3
-    started = gpuhist.fit(image, method="texture", init=[[40] * 3, [120] * 3])
+    started = gpuhist.fit(image[:, :190], method="texture", init=[[40] * 3, [120] * 3])
     assert started.solver == "lloyd"
     assert started.history[-1] == 0
     assert_allclose(started.centers[:, 0], [40, 120], atol=4)

@@ -54,7 +54,7 @@ class _Table:
         """`error` and `history` are in the integer coordinates of the space."""
         unit = self.histogram._color_unit(self.space) / UNIT
         # Means over windows do not tell how far single pixels reach.
-        extent = [[0] * 3, [255] * 3] if self.binning.is_texture else color.extent(self.colors)
+        extent = None if self.binning.is_texture else color.extent(self.colors).astype(np.float64)
         return Model(
             self.binning,
             classifier,
@@ -65,7 +65,7 @@ class _Table:
             sizes=sizes,
             strays=self.histogram.strays,
             histogram=self.histogram,
-            _extent=np.array(extent, np.float64),
+            _extent=extent,
         )
 
 

@@ -11,7 +11,7 @@ from gpuhist.backends import cpu
 from gpuhist.backends.tallies import Counts
 from gpuhist.core.binning import Binning, Scale, require
 from gpuhist.core.blocks import HostArray
-from gpuhist.core.colors import COLORS, from_codes
+from gpuhist.core.colors import COLORS, SPACES, from_codes
 from gpuhist.core.locations import PathLike, absolute, shown
 from gpuhist.core.options import checked, documented
 from gpuhist.core.rules import Bins
@@ -131,7 +131,8 @@ class Histogram:
         >>> Histogram.from_counts([1, 0, 1]).curve(2).tolist()
         [2.0, 0.0]
         """
-        check({}, CountOptions, space=space)
+        if not (isinstance(space, str) and space in SPACES):
+            check({}, CountOptions, space=space)
         largest = checked("largest_k", largest_k, whole(1, MAX_CLASSES))
         return self._partitions(largest, space, plain=True).inertias()
 
@@ -155,13 +156,15 @@ class Histogram:
             if space not in (None, "texture"):
                 raise OptionError("`space` does not apply to texture; it applies to color")
             return "texture"
+        if space == "texture":
+            raise OptionError(f"the space texture does not apply to {self.method}")
         if self._binning.band_count == 3:
             return space or ("lab" if plain else "opponent")
         if space not in (None, "rgb"):
             raise OptionError(f"the space {space} applies to RGB, not to {self._binning.input}")
         return "rgb"
 
-    def _partitions(self, largest_k: int, space: str | None, plain: bool) -> Partitions:
+    def _partitions(self, largest_k: int, space: str | None, plain: bool = True) -> Partitions:
         """Colours are parted by k-means if `plain`, and else by the solver mixture."""
         if not self.counts.any():
             raise InputError("the histogram has no valid pixels")
