@@ -71,7 +71,7 @@ class Plain:
 
     def texture(self, rgb, k):
         """The same, on mean colours over 5 x 5 pixels and mean steps over 17 x 17."""
-        xp, mean, colors = self.xp, self.ndimage.uniform_filter, rgb.astype(np.float32)
+        xp, mean, colors = self.xp, self._kit.ndimage.uniform_filter, rgb.astype(np.float32)
         brightness, steps = colors.mean(axis=2), xp.zeros(rgb.shape[:2], np.float32)
         steps[1:] += xp.abs(xp.diff(brightness, axis=0))
         steps[:, 1:] += xp.abs(xp.diff(brightness, axis=1))

@@ -83,7 +83,8 @@ def test_quality_of_a_scene_whose_truth_is_its_colours(tmp_path):
     assert [row["image"] for row in psnr.rows] == ["area1", "mean"]
     assert psnr.rows[0]["constant"] == pytest.approx(10 * np.log10(255**2 / (60 / 90)))
     # Two of the colours are not green, and so are one to exg.
-    assert [row["method"] for row in scores.rows if row["ari"] < 0.8] == ["exg"]
-    assert [row["method"] for row in scores.rows if row["worse in ari"]] == ["texture", "exg"]
+    assert [row["method"] for row in scores.rows if row["ari"] != 1] == ["exg"]
+    assert [row["method"] for row in scores.rows if row["worse in ari"]] == ["exg"]
     color, texture, forest = (row["mean_iou"] for row in trained.rows)
-    assert color == forest == 1 > texture > 0.8  # its windows blur the borders
+    assert color == forest == 1
+    assert texture > 0.9  # its windows blur the borders
