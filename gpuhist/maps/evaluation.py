@@ -1,93 +1,127 @@
-"""Comparing a class map with the truth, a block at a time."""
+"""Comparing a class map with the truth: another raster, or points and polygons."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
-from dataclasses import dataclass
-from functools import partial
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from gpuhist.core.blocks import HostArray, Window
-from gpuhist.engine import plan
-from gpuhist.engine.runners import runner_for
-from gpuhist.engine.runners.base import Channel, no_progress
-from gpuhist.errors import InputError, OptionError
-from gpuhist.io.meaning.validity import Selection
-from gpuhist.io.read.arrays import Held
-from gpuhist.io.read.opening import CLASS_MAP, open_mosaic
+from gpuhist.core.blocks import HostArray
+from gpuhist.errors import GridError, InputError, Notice, OptionError
 from gpuhist.io.read.source import Raster, Source
-from gpuhist.io.storage.listing import names_files
+from gpuhist.io.vectors.features import is_vector
+from gpuhist.maps.census import EVERYWHERE, Census, Operand, open_operand
+from gpuhist.maps.counts import Counts
 from gpuhist.maps.metrics import Scores, scores
-from gpuhist.methods.base import data_bands
+from gpuhist.maps.zones import names_of, read_zones, table_of
 
-MAX_CLASSES = 4096
 Ignored = float | str | Iterable[Any] | None
 
 
-@dataclass(frozen=True)
-class _Map:
-    raster: Raster
-    open: Callable[[], Any]
-    is_color: bool
+class Comparison:
+    """The census that `evaluate` needs, and the scores of its counts."""
+
+    def __init__(
+        self, labels: Any, truth: Any, *, field: str | None, ignore: Ignored, zones: Any, within: Any
+    ) -> None:
+        self._map = open_operand(labels, "the labels", within)
+        ours, raster = Operand(self._map.source, self._map.selection), self._map.source.raster
+        self._is_color = False
+        self._truth_names: Mapping[int, str]
+        if field is not None or is_vector(truth):
+            from gpuhist.io.vectors.samples import read_samples
+
+            samples = read_samples(truth, field, raster, "truth", any_numbers=True)
+            self._truth_names = dict(zip(samples.numbers, samples.names or (), strict=False))
+            self.census = Census((ours,), samples)
+        else:
+            theirs = open_operand(truth, "the truth", may_be_rgb=True)
+            self._truth_names, self._is_color = theirs.legend.names, len(theirs.selection.bands) == 3
+            self.census = Census((ours, Operand(_on_grid(theirs.source, raster), theirs.selection)))
+        self._ignored = _ignored(ignore, self._is_color, self._truth_names)
+        self.zones = None if zones is None else read_zones(zones, raster)
+        if self.zones:
+            self.census = replace(self.census, zones=self.zones.outlines)
+
+    def scores(self, counts: Counts, match: str | None) -> Scores:
+        counts = self._compared(counts)
+        whole = counts.where(counts.zones == EVERYWHERE)
+        labels, rows = np.unique(whole.classes(0), return_inverse=True)
+        truths, columns = np.unique(whole.classes(1), return_inverse=True)
+        table = np.zeros((len(labels), len(truths)), np.int64)
+        table[rows, columns] = whole.pixels
+        has_areas, areas = self.census.row_areas is not None, np.zeros(table.shape)
+        areas[rows, columns] = whole.areas
+
+        found = scores(
+            table,
+            labels,
+            truths,
+            match=match or ("none" if self._map.has_identities else "one"),
+            label_names=self._map.legend.names,
+            truth_names=self._truth_names,
+            areas=areas if has_areas else None,
+        )
+        listed = counts.where(counts.zones >= 0) if self.zones else whole
+        listed = listed.where(np.lexsort(listed.keys.T[[1, 2, 0]]))
+        classes = {
+            "truth": listed.classes(1),
+            "truth_name": names_of(listed.classes(1), self._truth_names),
+            "class": listed.classes(0),
+            "name": names_of(listed.classes(0), self._map.legend.names),
+        }
+        return replace(found, pairs=table_of(listed, classes, self.zones, has_areas))
+
+    def _compared(self, counts: Counts) -> Counts:
+        """Without what is left out, and with the truth's own numbers."""
+        counts = counts.where(counts.classes(0) != 0)
+        truths = counts.keys[:, 2]
+        if samples := self.census.samples:
+            truths[:] = np.take(samples.numbers, counts.classes(1))
+            missed, cause = sum(samples.off_image), "lie off the map"
+            if not len(samples.polygons):
+                missed += len(samples.points) - int(counts.pixels[counts.zones < 0].sum())
+                cause += " or on nodata"
+            if missed:
+                message = f"{missed:,} of the samples in {samples.name} {cause}, and are left out"
+                warnings.warn(message, Notice, stacklevel=4)
+        counts = counts.where(~np.isin(truths, list(self._ignored)))
+        if not len(counts.pixels):
+            raise InputError("there are no valid pixels to compare; check nodata and `ignore`")
+        if self._is_color:
+            counts.keys[:, 2] = np.unique(counts.keys[:, 2], return_inverse=True)[1] + 1
+        return counts
 
 
-def compare(labels: Any, truth: Any, ignore: Ignored) -> Scores:
-    ours, theirs = _as_map(labels, "the labels"), _as_map(truth, "the truth")
-    if ours.is_color:
-        raise InputError(f"{ours.raster.name} must be one band of class numbers, not colours")
-    _check_alignment(ours.raster, theirs.raster)
-    ignored = _ignored(ignore, theirs.is_color)
-    raster = max(
-        ours.raster, theirs.raster, key=lambda r: (bool(r.files), r.sequential, r.block_shape[1])
-    )
-    work = partial(_count_pairs, ours, theirs, raster.block_shape)
-    runner = runner_for(None, None, plan.task_bytes(raster))
-    shape = raster.shape if raster.sequential else plan.task_shape(raster, runner.workers)
-    pairs = runner.total(work, raster.window.split(*shape), no_progress("", 0))
-
-    kept = {pair: n for pair, n in pairs.items() if pair[0] != 0 and pair[1] not in ignored}
-    if not kept:
-        raise InputError("there are no valid pixels to compare; check nodata and `ignore`")
-    (numbers, rows), (truths, columns) = (
-        np.unique(side, return_inverse=True) for side in zip(*kept, strict=True)
-    )
-    _check_few(numbers, ours.raster)
-    _check_few(truths, theirs.raster)
-    table = np.zeros((len(numbers), len(truths)), np.int64)
-    table[rows, columns] = list(kept.values())
-    return scores(table, numbers, np.arange(1, len(truths) + 1) if theirs.is_color else truths)
-
-
-def _as_map(given: Any, name: str) -> _Map:
-    source: Source
-    if names_files(given):
-        source = open_mosaic(given, CLASS_MAP, as_colors=False)
-    else:
-        source = Held(given, CLASS_MAP, name)
-    raster = source.raster
-    bands = data_bands(raster.roles)
-    if len(bands) != 1 and (len(bands) != 3 or raster.dtype.kind not in "iu"):
-        raise InputError(f"{raster.name} must be one band of class numbers, or 8-bit RGB")
-    selection = Selection.of_data(raster.roles)._replace(bands=bands)
-    return _Map(raster, partial(source.open, selection), len(bands) == 3)
-
-
-def _check_alignment(ours: Raster, theirs: Raster) -> None:
-    if ours.shape != theirs.shape:
-        raise InputError(f"{ours.name} is {ours.shape}, but {theirs.name} is {theirs.shape}")
-    first, second = ours.georeference.transform, theirs.georeference.transform
-    if first and second:
+def _on_grid(truth: Source, ours: Raster) -> Source:
+    """The truth with the map's pixels, by nearest neighbour."""
+    theirs = truth.raster
+    first, second = ours.georeference, theirs.georeference
+    if not (first.transform and second.transform):
+        if ours.shape != theirs.shape:
+            raise InputError(
+                f"{ours.name} is {ours.shape}, but {theirs.name} is {theirs.shape}, and without a "
+                "transform in each they cannot be matched; give them one size"
+            )
+        return truth
+    if ours.shape == theirs.shape and (not (first.crs and second.crs) or first.same_crs(second)):
         corners = np.array([[0, 0, 1], [ours.shape[1], 0, 1], [0, ours.shape[0], 1]]).T
-        apart = np.abs(np.subtract(first, second).reshape(2, 3) @ corners).max()
-        if apart > np.hypot(first[0], first[3]):
-            raise InputError(f"{ours.name} and {theirs.name} lie in different places; align them")
+        apart = np.abs(np.subtract(first.transform, second.transform).reshape(2, 3) @ corners).max()
+        if apart <= np.hypot(first.transform[0], first.transform[3]) / 2:
+            return truth
+    from gpuhist.io.read import grids
+    from gpuhist.io.read.mosaic import Mosaic
+
+    grid = grids.grid_of(ours)
+    if not (grids.on_grid(truth, grid)[1] & ours.window).size:
+        raise GridError(f"{ours.name} and {theirs.name} lie in different places; check each CRS")
+    return Mosaic([truth], grid, ours.window)
 
 
-def _ignored(ignore: Any, is_color: bool) -> set[float]:
+def _ignored(ignore: Any, is_color: bool, names: Mapping[int, str]) -> set[float]:
     if ignore is None:
         return set()
     listed: list[Any] = [ignore] if isinstance(ignore, Real | str) else list(ignore)
@@ -95,66 +129,17 @@ def _ignored(ignore: Any, is_color: bool) -> set[float]:
         listed = [listed]
     found: set[float] = set()
     for item in listed:
-        if isinstance(item, str) and re.fullmatch("#[0-9a-fA-F]{6}", item) and is_color:
+        if isinstance(item, str) and item in names.values():
+            found.update(number for number, name in names.items() if name == item)
+        elif isinstance(item, str) and re.fullmatch("#[0-9a-fA-F]{6}", item) and is_color:
             found.add(int(item[1:], 16))
         elif np.asarray(item).shape == (3,) and is_color:
             found.add(int(np.dot(item, (1 << 16, 1 << 8, 1))))
         elif isinstance(item, Real) and (item == 0 or not is_color):
             found.add(float(item))
         else:
-            kind = (
-                'colours, such as "#9b9b9b"'
-                if is_color
-                else "class numbers (in a palette image, its indices)"
-            )
+            kind = ", ".join(names.values()) or "class numbers (in a palette image, its indices)"
+            if is_color:
+                kind = 'colours, such as "#9b9b9b"'
             raise OptionError(f"`ignore` cannot hold {item!r}: the truth is {kind}")
     return found
-
-
-def _count_pairs(
-    ours: _Map,
-    theirs: _Map,
-    shape: tuple[int, int],
-    window: Window,
-    channel: Channel,
-) -> Counter[tuple[float, float]]:
-    pairs: Counter[tuple[float, float]] = Counter()
-    with ExitStack() as stack:
-        readers = [stack.enter_context(side.open()) for side in (ours, theirs)]
-        for part in window.split(*shape):
-            channel.check()
-            blocks = [read(part) for read in readers]
-            masks = [block.valid for block in blocks if block.valid is not None]
-            valid = np.all(masks, axis=0) if masks else Ellipsis
-            numbers, rows = _distinct(blocks[0].pixels[valid], ours.raster)
-            truths, columns = _distinct(blocks[1].pixels[valid], theirs.raster)
-            counts = np.bincount(rows.astype(np.intp) * len(truths) + columns)
-            for place in np.flatnonzero(counts).tolist():
-                pairs[numbers[place // len(truths)], truths[place % len(truths)]] += int(
-                    counts[place]
-                )
-    return pairs
-
-
-def _distinct(pixels: HostArray, raster: Raster) -> tuple[list[float], HostArray]:
-    """Values or colour codes that may occur, and each pixel's place among them."""
-    values = pixels[..., 0].ravel()
-    if pixels.shape[-1] == 3:
-        if pixels.size and not 0 <= pixels.min() <= pixels.max() <= 255:
-            raise InputError(f"{raster.name} must be one band of class numbers, or 8-bit RGB")
-        red, green, blue = (pixels[..., band].ravel().astype(np.uint32) for band in range(3))
-        values = red << 16 | green << 8 | blue
-    if values.dtype == np.uint8:
-        return list(range(256)), values
-    changes = np.flatnonzero(values[1:] != values[:-1])  # maps are mostly runs
-    distinct = np.unique(np.concatenate([values[changes], values[-1:]]))
-    _check_few(distinct, raster)
-    return distinct.tolist(), np.searchsorted(distinct, values)
-
-
-def _check_few(distinct: HostArray, raster: Raster) -> None:
-    if len(distinct) > MAX_CLASSES:
-        raise InputError(
-            f"{raster.name} has more than {MAX_CLASSES:,} distinct values, so it is no class map; "
-            "a mask must be stored without lossy compression"
-        )

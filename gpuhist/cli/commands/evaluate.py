@@ -1,37 +1,91 @@
 """gpuhist evaluate"""
 
-import math
-from typing import Annotated
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import gpuhist
-from gpuhist.cli.app import AsJson, command
-from gpuhist.cli.terminal import print_json
+from gpuhist.cli.app import AsJson, Quiet, command, output_option
+from gpuhist.cli.tables import show_table
+from gpuhist.cli.terminal import print_json, printable, progress_bars, say
+from gpuhist.core.locations import shown
 from gpuhist.core.values import read_number
-from gpuhist.errors import OptionError
+
+if TYPE_CHECKING:
+    from gpuhist.maps.metrics import Scores
+
+_MATCHES = {
+    "none": "classes are compared as they are",
+    "one": "classes were re-matched one to one, to agree best",
+    "many": "each class was re-matched to the true class that it holds most of",
+}
+_MOST_SHOWN = 30  # classes
 
 
-@command("evaluate classes.tif truth.png --ignore '#9b9b9b' --ignore '#000000'")
+@command(
+    "evaluate classes.tif reference.gpkg --field cover",
+    "evaluate classes.tif truth.png --ignore '#9b9b9b' --ignore '#000000'",
+    "evaluate 2026.tif 2020.tif --match none --zones plots.gpkg -o change.csv",
+    options=["field", "match", "zones", "within", "memory", "scheduler", "overwrite"],
+)
 def evaluate(
-    labels: Annotated[str, Argument(help="The class map.")],
-    truth: Annotated[str, Argument(help="Class numbers or colours, of the same size.")],
+    labels: Annotated[str, Argument(metavar="MAP", help="The class map.")],
+    truth: Annotated[str, Argument(help="Points, polygons, or a raster of classes or colours.")],
+    output: Annotated[str | None, output_option("Each pair of classes: .csv or .gpkg.")] = None,
     ignore: Annotated[
         list[str] | None,
         Option(metavar="VALUE|#RRGGBB", help="True values to leave out; repeat it, or use commas."),
     ] = None,
     as_json: AsJson = False,
+    quiet: Quiet = False,
+    **options: Any,
 ) -> None:
-    """Score a class map against the truth."""
-    words = [word.strip() for listed in ignore or () for word in listed.split(",")]
-    try:
-        ignored = [word if word.startswith("#") else read_number(word) for word in words]
-    except ValueError:
-        raise OptionError(f"--ignore takes numbers or #rrggbb colours, not {ignore}") from None
-    scores = gpuhist.evaluate(labels, truth, ignore=ignored)
-    found = {name: getattr(scores, name) for name in ("psnr", "ari", "nmi", "accuracy", "mean_iou")}
+    """Score a class map against the truth, or tabulate its change."""
+    ignored = [_value(word.strip()) for listed in ignore or () for word in listed.split(",")]
+    with progress_bars(quiet) as progress:
+        scores = gpuhist.evaluate(
+            labels, truth, output, ignore=ignored, progress=progress, **options
+        )
     if as_json:
-        finite = {name: value if math.isfinite(value) else None for name, value in found.items()}
-        print_json({**finite, "pixels": scores.pixels})
-    else:
-        print(*(f"{name:9} {value:.4f}" for name, value in found.items()), sep="\n")
+        print_json(scores.to_dict())
+    elif not quiet:
+        _show(scores)
+        if output:
+            say(f"Wrote {shown(output)}.")
+
+
+def _value(word: str) -> float | str:
+    with suppress(ValueError):
+        return read_number(word)
+    return word
+
+
+def _show(scores: "Scores") -> None:
+    for name in ("psnr", "ari", "nmi", "accuracy", "mean_iou", "kappa"):
+        print(f"{name:9} {getattr(scores, name):.4f}")
+    print(f"{'match':9} {scores.match}: {_MATCHES[scores.match]}")
+    if len(scores.classes) > _MOST_SHOWN:
+        say(f"For the table of its {len(scores.classes):,} classes, use -o or --json.")
+        return
+    if scores.match != "none":
+        for label in scores.labels.tolist():
+            truth = scores.matched.get(label)
+            ours, theirs = scores.label_names.get(label, label), scores.truth_names.get(truth, truth)
+            print(printable(f"{'':9} {ours} -> {'nothing' if truth is None else theirs}"))
+
+    def share(value: float) -> str:
+        return f"{value:.1%}" if value == value else ""
+
+    names = list(map(str, scores.classes))
+    rows = [
+        [name, *(f"{count:,}" for count in counts), share(found)]
+        for name, counts, found in zip(names, scores.matrix, scores.producers_accuracy, strict=True)
+    ]
+    print()
+    users = ["user's", *map(share, scores.users_accuracy), ""]
+    show_table(["truth \\ map", *names, "producer's"], [*rows, users])
+    if scores.match == "none" and scores.areas_m2 is not None:
+        print()
+        areas = zip(names, scores.areas_m2, strict=True)
+        show_table(["m2", *names], ([name, *(f"{a:,.2f}" for a in row)] for name, row in areas))

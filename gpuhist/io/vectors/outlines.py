@@ -48,10 +48,7 @@ class Outlines:
 
     @property
     def window(self) -> Window:
-        """The least that holds them all."""
-        if not len(self):
-            return Window(0, 0, 0, 0)
-        return Window(*self.boxes[:, :2].min(0).tolist(), *self.boxes[:, 2:].max(0).tolist())
+        return window_around(self.boxes)
 
     def near(self, window: Window) -> "Outlines":
         """Those whose boxes reach into the window."""
@@ -125,6 +122,12 @@ class Outlines:
             with gdal_settings():
                 rasterize(shapes, out=filled, transform=place, merge_alg=merge)
         return filled
+
+
+def window_around(boxes: HostArray) -> Window:
+    if not len(boxes):
+        return Window(0, 0, 0, 0)
+    return Window(*boxes[:, :2].min(axis=0).tolist(), *boxes[:, 2:].max(axis=0).tolist())
 
 
 def _take_apart(waiting: dict[int, list[tuple[slice, slice]]], shape: tuple[int, int]) -> list[int]:

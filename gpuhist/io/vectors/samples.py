@@ -11,7 +11,7 @@ from gpuhist.core.blocks import HostArray, Window
 from gpuhist.core.settings import MAX_CLASSES
 from gpuhist.errors import InputError, Notice, OptionError
 from gpuhist.io.vectors.features import Features, read_features
-from gpuhist.io.vectors.outlines import Outlines
+from gpuhist.io.vectors.outlines import Outlines, window_around
 
 if TYPE_CHECKING:
     from gpuhist.io.vectors.placing import Grid
@@ -40,6 +40,10 @@ class Samples:
         """Each sample's window, as a row."""
         places = self.points[:, :2]
         return np.vstack([self.polygons.boxes, np.hstack([places, places + 1])])
+
+    @property
+    def window(self) -> Window:
+        return window_around(self.boxes)
 
     def windows(self, rows: int, columns: int) -> list[Window]:
         """For each cell of this shape that has samples, the least window around them in it."""
