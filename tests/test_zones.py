@@ -16,7 +16,7 @@ import gpuhist
 from gpuhist import InputError, Notice, OptionError, OutputError
 from gpuhist.io.read import source
 from tests.clusters import Cluster, until
-from tests.images import noise, scene, write
+from tests.images import noise, read, scene, write
 from tests.shapes import centres_in, frame, odd_shapes
 
 SIZE = (150, 203)
@@ -127,5 +127,5 @@ def test_a_cluster_gives_what_threads_give(tmp_path):
             table = gpuhist.stats(path, zones=zones, progress=lambda *_: done.append, **options)
             scores = gpuhist.evaluate(path, zones, field="plot", **options)
             found.append((table.to_dict(), scores.to_dict()))
-            assert sum(done) == np.prod(made.source.shape) * len(found)
+            assert sum(done) == read(path).size * len(found)
     assert found[0] == found[1]

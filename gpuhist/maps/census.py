@@ -1,6 +1,6 @@
 """The pass behind `stats` and `evaluate`: a map's pixels by zone, class and true class."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -135,7 +135,8 @@ class _Task:
     row_areas: HostArray | None  # only if they differ
 
     def __call__(self, window: Window, channel: Channel) -> list[Counts]:
-        census, parts = self.census._near(window), []
+        census = self.census._near(window)
+        parts: list[Counts] = []
         with ExitStack() as stack:
             readers = [stack.enter_context(own.source.open(own.selection)) for own in census.maps]
             for whole in window.split(*self.block_shape):
@@ -155,7 +156,9 @@ class _Task:
             return
         if len(samples.polygons):
             owners = samples.owners(window, with_points=False)
-            yield from self._by_zone(census, window, [*planes, owners], all_of([*tests, owners >= 0]))
+            yield from self._by_zone(
+                census, window, [*planes, owners], all_of([*tests, owners >= 0])
+            )
         if len(samples.points):
             yield from _at_points(census, window, planes[0], blocks[0].validity())
 
@@ -169,10 +172,10 @@ class _Task:
             return
         coded = Coded.of(planes, valid, census._names)
         if census.everywhere:
-            yield coded.count(np.array([EVERYWHERE]), None, areas_of(window))
+            yield coded.counted(np.array([EVERYWHERE]), None, areas_of(window))
         if census.zones is not None:
             for part, places, owners in census.zones.layers(window, coded.most_zones):
-                counts = coded.crop(part.within(window)).count(owners, places, areas_of(part))
+                counts = coded.crop(part.within(window)).counted(owners, places, areas_of(part))
                 yield counts.where(counts.zones >= 0)
 
 

@@ -52,7 +52,9 @@ class Coded(NamedTuple):
     classes: HostArray
 
     @classmethod
-    def of(cls, planes: Sequence[HostArray], valid: HostArray | None, names: Sequence[str]) -> "Coded":
+    def of(
+        cls, planes: Sequence[HostArray], valid: HostArray | None, names: Sequence[str]
+    ) -> "Coded":
         values, codes = zip(
             *(_distinct(plane, valid, name) for plane, name in zip(planes, names, strict=True)),
             strict=True,
@@ -78,20 +80,22 @@ class Coded(NamedTuple):
         valid = None if self.valid is None else self.valid[index]
         return Coded(self.codes[index], valid, self.classes)
 
-    def count(
+    def counted(
         self, zones: HostArray, places: HostArray | None, row_areas: HostArray | None
     ) -> Counts:
         """A pixel is in the zone at its place in `zones`; without places, in the first."""
         pixels = np.zeros((len(zones), len(self.classes)), np.int64)
         areas = np.zeros(pixels.shape)
-        arrays = (flat(array) for array in (self.codes, self.valid, places, row_areas))
-        _count(*arrays, self.codes.shape[1], pixels, areas)
+        codes, valid, width = flat(self.codes), flat(self.valid), self.codes.shape[1]
+        _add_pixels(codes, valid, flat(places), flat(row_areas), width, pixels, areas)
         at, code = np.nonzero(pixels)
-        return Counts(np.column_stack([zones[at], self.classes[code]]), pixels[at, code], areas[at, code])
+        return Counts(
+            np.column_stack([zones[at], self.classes[code]]), pixels[at, code], areas[at, code]
+        )
 
 
 @kernel
-def _count(
+def _add_pixels(
     codes: HostArray,
     valid: HostArray | None,
     places: HostArray | None,

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from gpuhist.core.blocks import HostArray
 from gpuhist.errors import GridError, InputError, Notice, OptionError
 from gpuhist.io.read.source import Raster, Source
 from gpuhist.io.vectors.features import is_vector
@@ -25,7 +24,14 @@ class Comparison:
     """The census that `evaluate` needs, and the scores of its counts."""
 
     def __init__(
-        self, labels: Any, truth: Any, *, field: str | None, ignore: Ignored, zones: Any, within: Any
+        self,
+        labels: Any,
+        truth: Any,
+        *,
+        field: str | None,
+        ignore: Ignored,
+        zones: Any,
+        within: Any,
     ) -> None:
         self._map = open_operand(labels, "the labels", within)
         ours, raster = Operand(self._map.source, self._map.selection), self._map.source.raster
@@ -39,7 +45,10 @@ class Comparison:
             self.census = Census((ours,), samples)
         else:
             theirs = open_operand(truth, "the truth", may_be_rgb=True)
-            self._truth_names, self._is_color = theirs.legend.names, len(theirs.selection.bands) == 3
+            self._truth_names, self._is_color = (
+                theirs.legend.names,
+                len(theirs.selection.bands) == 3,
+            )
             self.census = Census((ours, Operand(_on_grid(theirs.source, raster), theirs.selection)))
         self._ignored = _ignored(ignore, self._is_color, self._truth_names)
         self.zones = None if zones is None else read_zones(zones, raster)

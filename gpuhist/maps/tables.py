@@ -1,6 +1,5 @@
 """Tables whose rows belong to zones, and their files."""
 
-import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -95,7 +94,7 @@ class Table:
 
         def batch_of(rows: slice) -> Any:
             counted = [column[rows] for column in columns]
-            if not features:
+            if features is None or shapes is None:
                 return pa.table(counted, names)
             own = map(_storable, features.columns.take(self._zones[rows]).columns)
             return pa.table([*own, *counted, shapes.take(self._zones[rows])], [*names, geometry])

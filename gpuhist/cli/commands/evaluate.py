@@ -71,7 +71,10 @@ def _show(scores: "Scores") -> None:
     if scores.match != "none":
         for label in scores.labels.tolist():
             truth = scores.matched.get(label)
-            ours, theirs = scores.label_names.get(label, label), scores.truth_names.get(truth, truth)
+            ours, theirs = (
+                scores.label_names.get(label, label),
+                scores.truth_names.get(truth, truth),
+            )
             print(printable(f"{'':9} {ours} -> {'nothing' if truth is None else theirs}"))
 
     def share(value: float) -> str:
