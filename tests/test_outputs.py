@@ -38,7 +38,7 @@ def names(folder):
 
 @pytest.mark.parametrize("big", [False, True])
 def test_a_valid_cog_of_exactly_the_inputs_size(tmp_path, monkeypatch, big):
-    monkeypatch.setattr(cog, "needs_bigtiff", lambda shape: big)
+    monkeypatch.setattr(cog, "needs_bigtiff", lambda *size: big)
     image = scene(1001, 2503)
     result = gpuhist.segment_file(
         write(tmp_path / "a.tif", image), tmp_path / "b.tif", 5, method="gray"
@@ -67,6 +67,7 @@ def test_a_valid_cog_of_exactly_the_inputs_size(tmp_path, monkeypatch, big):
 
 def test_bigtiff_is_chosen_where_4_gib_could_be_passed():
     assert cog.needs_bigtiff((56_000, 56_000))
+    assert cog.needs_bigtiff((28_000, 28_000), itemsize=4)
     assert not cog.needs_bigtiff((16_384, 16_384))
 
 

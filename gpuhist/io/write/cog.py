@@ -1,31 +1,49 @@
 """Writing a Cloud Optimized GeoTIFF from tiles that arrive in any order."""
 
-import itertools
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
+from enum import IntEnum
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import rasterio
-import tifffile
 
 from gpuhist.core.blocks import HostArray, Window
-from gpuhist.io.datasets import gdal_settings
 from gpuhist.io.storage.staging import Stage
+from gpuhist.io.write import categories, geotiff
 from gpuhist.io.write.pyramid import TILE, Page, Piece, PyramidEncoder, Tile, Tiler, pixels_due
 from gpuhist.io.write.sink import Legend, MapFormat, Sink
+from gpuhist.io.write.tiff_header import Tags, header, longs, shorts
 
-# Pixel scale, tie points, matrix, three of GeoTIFF keys, GDAL's metadata and nodata, and RPCs.
-_GDAL_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 42112, 42113, 50844)
-_NODATA_TAG = 42113
-_TEXT = 2
+_SPOOLED_IN_MEMORY = 4 << 20
+_GRAY, _PALETTE, _MASK = 1, 3, 4
+_UNSIGNED, _SIGNED = 1, 2
+_DEFLATE = 8
+
+
+class _Tag(IntEnum):
+    SUBFILE_TYPE = 254
+    WIDTH = 256
+    HEIGHT = 257
+    BITS = 258
+    COMPRESSION = 259
+    PHOTOMETRIC = 262
+    SAMPLES = 277
+    SOFTWARE = 305
+    COLOR_MAP = 320
+    TILE_WIDTH = 322
+    TILE_HEIGHT = 323
+    TILE_OFFSETS = 324
+    TILE_LENGTHS = 325
+    SAMPLE_FORMAT = 339
+    NODATA = 42113
 
 
 class CogSink(Sink):
-    """Spools tiles to a nameless file, then lays them out behind the header, smallest first.
+    """Spools tiles, then lays them out behind the header, smallest overview first.
 
-    Tiles that no window reaches are sparse: they have no bytes, and read as nodata.
+    The spool of a large map is a nameless file. Tiles that no window reaches are sparse: they
+    have no bytes, and read as nodata.
     """
 
     tile = TILE
@@ -34,7 +52,7 @@ class CogSink(Sink):
         self._stage, self._format = stage, map_format
         self.encoder = PyramidEncoder(map_format)
         self.expect([Window(0, 0, *map_format.shape)])
-        self._spool = tempfile.TemporaryFile(dir=stage.folder)  # noqa: SIM115 (see close)
+        self._spool = tempfile.SpooledTemporaryFile(_SPOOLED_IN_MEMORY, dir=str(stage.folder))  # noqa: SIM115
         self._spooled: dict[Page, HostArray] = {  # each tile's offset and length
             Page(level, is_mask): np.zeros((*window.thinned(TILE).shape, 2), np.int64)
             for level, window in enumerate(self._tiler.levels)
@@ -56,69 +74,76 @@ class CogSink(Sink):
         for page, places in self._spooled.items():
             if not places[self._due[page.level] > 0, 1].all():
                 raise RuntimeError("a tile of the output never arrived")
-        self._write_header(path, legend)
-        offsets = {}
-        with path.open("ab", buffering=1 << 20) as file:
-            for page in sorted(self._spooled, key=lambda page: -page.level):
-                places = self._spooled[page].reshape(-1, 2)
-                stored = places[:, 1] > 0
-                offsets[page] = (file.tell() + np.cumsum(places[:, 1]) - places[:, 1]) * stored
-                for offset, length in places[stored]:
+        georeferencing, sidecar = geotiff.encoded(self._format.georeference)
+        smallest_first = sorted(self._spooled, key=lambda page: -page.level)
+        with path.open("wb", buffering=1 << 20) as file:
+            file.write(self._header(smallest_first, georeferencing, legend))
+            for page in smallest_first:
+                places = self._spooled[page]
+                for offset, length in places[places[..., 1] > 0].tolist():
                     self._spool.seek(offset)
                     file.write(self._spool.read(length))
-        with tifffile.TiffFile(path, mode="r+b") as tiff:
-            for page, written in zip(self._spooled, tiff.pages, strict=True):
-                lengths = self._spooled[page][..., 1].ravel()
-                written.tags["TileOffsets"].overwrite(offsets[page].tolist())
-                written.tags["TileByteCounts"].overwrite(lengths.tolist())
+        if sidecar:
+            Path(f"{path}.aux.xml").write_bytes(sidecar)
+        if legend.names:  # GDAL has no place for category names in a TIFF
+            categories.add_to_sidecar(path, legend, self._format)
         self._stage.publish_file()
 
     def close(self) -> None:
-        self._spool.raw.close()  # without flushing to a full disk
+        with suppress(OSError):  # it flushes first, perhaps to a full disk
+            self._spool.close()
 
-    def _write_header(self, path: Path, legend: Legend) -> None:
-        """A whole TIFF whose tiles are all empty."""
-        tags = _tags_by_gdal(path, self._format, legend)
-        colormap, dtype = None, np.dtype(self._format.dtype).newbyteorder("<")
+    def _header(self, order: Sequence[Page], georeferencing: Tags, legend: Legend) -> bytes:
+        """For a file in which the tiles of the pages follow in this order."""
+        dtype = np.dtype(self._format.dtype)
+        big = needs_bigtiff(self._format.shape, dtype.itemsize)
+        of_image: dict[int, HostArray | bytes] = {
+            _Tag.BITS: shorts(8 * dtype.itemsize),
+            _Tag.PHOTOMETRIC: shorts(_GRAY),
+            _Tag.SAMPLE_FORMAT: shorts(_SIGNED if dtype.kind == "i" else _UNSIGNED),
+        }
         if (table := legend.color_table(self._format)) is not None:
-            colormap = np.zeros((3, 256**dtype.itemsize), np.uint16)
-            colormap[:, : len(table)] = table[:, :3].T * np.uint16(257)
-        with tifffile.TiffWriter(path, bigtiff=needs_bigtiff(self._format.shape)) as tiff:
-            for page, places in self._spooled.items():
-                kept = [tag for tag in tags if not page.level or tag[0] == _NODATA_TAG]
-                as_image = {
-                    "dtype": dtype,
-                    "photometric": "minisblack" if colormap is None else "palette",
-                    "colormap": colormap,
-                    "extratags": kept,
-                }
-                tiff.write(
-                    itertools.repeat(b"", places.size // 2),
-                    shape=self._tiler.levels[page.level].shape,
-                    tile=(TILE, TILE),
-                    compression="zlib",
-                    subfiletype=bool(page.level) + 4 * page.is_mask,
-                    metadata=None,
-                    software="gpuhist",
-                    **({"dtype": bool, "photometric": "mask"} if page.is_mask else as_image),
-                )
+            colors = np.zeros((3, 256**dtype.itemsize), "<u2")
+            colors[:, : len(table)] = table[:, :3].T * np.uint16(257)
+            of_image |= {_Tag.PHOTOMETRIC: shorts(_PALETTE), _Tag.COLOR_MAP: colors}
+        if self._format.nodata is not None:
+            of_image[_Tag.NODATA] = str(self._format.nodata).encode()
+        of_mask: Tags = {_Tag.BITS: shorts(1), _Tag.PHOTOMETRIC: shorts(_MASK)}
+
+        pages: dict[Page, dict[int, HostArray | bytes]] = {}
+        tables = {}
+        for page, places in self._spooled.items():
+            lengths = places[..., 1].ravel().astype("<u4")
+            offsets = np.zeros(len(lengths), "<u8" if big else "<u4")
+            tables[page] = offsets, lengths
+            kind = of_mask if page.is_mask else of_image
+            pages[page] = {**kind, **self._layout(page, offsets, lengths)}
+        described = categories.embedded(legend).encode()
+        pages[Page(0, is_mask=False)] |= {**georeferencing, categories.TIFF_TAG: described}
+
+        start = len(header(list(pages.values()), big))
+        for page in order:
+            offsets, lengths = tables[page]
+            ends = start + np.cumsum(lengths, dtype=np.int64)
+            offsets[:], start = (ends - lengths) * (lengths > 0), int(ends[-1])
+        return header(list(pages.values()), big)
+
+    def _layout(self, page: Page, offsets: HostArray, lengths: HostArray) -> Tags:
+        height, width = self._tiler.levels[page.level].shape
+        return {
+            _Tag.SUBFILE_TYPE: longs(bool(page.level) + 4 * page.is_mask),
+            _Tag.WIDTH: longs(width),
+            _Tag.HEIGHT: longs(height),
+            _Tag.COMPRESSION: shorts(_DEFLATE),
+            _Tag.SAMPLES: shorts(1),
+            _Tag.SOFTWARE: b"gpuhist",
+            _Tag.TILE_WIDTH: longs(TILE),
+            _Tag.TILE_HEIGHT: longs(TILE),
+            _Tag.TILE_OFFSETS: offsets,
+            _Tag.TILE_LENGTHS: lengths,
+        }
 
 
-def needs_bigtiff(shape: tuple[int, int]) -> bool:
+def needs_bigtiff(shape: tuple[int, int], itemsize: int = 1) -> bool:
     """Whether tiles that do not compress, with their masks and overviews, could pass 4 GiB."""
-    return (shape[0] + TILE) * (shape[1] + TILE) * 1.6 > 2**32
-
-
-def _tags_by_gdal(path: Path, map_format: MapFormat, legend: Legend) -> list[tuple[Any, ...]]:
-    """Have GDAL encode the georeferencing in a one-pixel file. What TIFF cannot hold, it puts
-    in a sidecar, which stays when the real file takes this path."""
-    profile = {"width": 1, "height": 1, "count": 1, "dtype": "uint8"}
-    with gdal_settings(), rasterio.open(path, "w", driver="GTiff", **profile) as probe:
-        map_format.georeference.apply_to(probe)
-        probe.update_tags(**legend.tags)
-    with tifffile.TiffFile(path) as tiff:
-        tags = [tag.astuple() for tag in tiff.pages.first.tags if tag.code in _GDAL_TAGS]
-    if map_format.nodata is not None:
-        tags.append((_NODATA_TAG, _TEXT, 0, str(map_format.nodata).encode()))
-    # tifffile ends text with a NUL of its own.
-    return [(*tag[:3], tag[3].rstrip(b"\0") if tag[1] == _TEXT else tag[3]) for tag in tags]
+    return (shape[0] + TILE) * (shape[1] + TILE) * itemsize * 1.6 > 2**32

@@ -12,6 +12,7 @@ from gpuhist.io import metadata
 from gpuhist.io.datasets import gdal_settings
 from gpuhist.io.storage import sidecars
 from gpuhist.io.storage.staging import Stage, exists
+from gpuhist.io.write import categories
 from gpuhist.io.write.sink import Legend, MapFormat, Send, Sink, Write
 
 MAX_PIXELS = 100_000_000
@@ -56,7 +57,7 @@ class PngSink(Sink):
         ):
             file.write(self._bands)
             self._format.georeference.apply_to(file)
-            file.update_tags(**legend.tags)
+            file.update_tags(**legend.marked_tags)
             table = legend.color_table(self._format)
             if table is not None and count == 1 and self._bands.itemsize == 1:
                 # Every value needs an entry, and a map may have classes that its legend lacks.
@@ -66,8 +67,10 @@ class PngSink(Sink):
                 if self._format.nodata is not None:
                     entries[int(self._format.nodata)] = (0, 0, 0, 0)
                 file.write_colormap(1, entries)
-        if not legend.tags.items() <= metadata.read(str(self._stage.file)).items():
+        if not legend.marked_tags.items() <= metadata.read(str(self._stage.file)).items():
             raise OSError("its sidecar is incomplete")  # of which GDAL only warns
+        if legend.classes:
+            categories.add_to_sidecar(self._stage.file, legend, self._format)
         transform = self._format.georeference.transform
         if transform and exists(sidecars.shared_world_file(self._stage.target)):
             # GDAL would prefer that to the .aux.xml, but prefers a .pgw to both.

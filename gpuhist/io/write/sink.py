@@ -50,6 +50,15 @@ class Legend:
     tags: Mapping[str, str]
     names: Mapping[int, str] = field(default_factory=dict)
 
+    @property
+    def classes(self) -> list[int]:
+        return sorted({*self.colors, *self.names})
+
+    @property
+    def marked_tags(self) -> Mapping[str, str]:
+        """At least one, for formats in which only the tags show that gpuhist wrote the map."""
+        return self.tags or {"GPUHIST_MAP": "classes"}
+
     def color_table(self, map_format: MapFormat) -> HostArray | None:
         """Red, green, blue and alpha up to the last class, if its type can index a table."""
         dtype, nodata = np.dtype(map_format.dtype), map_format.nodata

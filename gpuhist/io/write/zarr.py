@@ -1,5 +1,7 @@
 """Writing a Zarr group. Tasks store whole chunks themselves, so none shares a file."""
 
+import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -83,11 +85,7 @@ class ZarrSink(Sink):
         attributes = zarr_georeference.write(
             self._group, self._format.shape, self._format.georeference
         )
-        described: dict[str, object] = {key.lower(): text for key, text in legend.tags.items()}
-        if legend.colors:
-            described["class_colors"] = [list(color) for color in legend.colors.values()]
-        if self._format.name == "labels":
-            described["gpuhist_map"] = "classes"  # so that it is known as gpuhist's without a model
+        described = _attributes(legend)
         if self._format.nodata is not None:
             described["nodata"] = self._format.nodata
         if self._format.masked:
@@ -105,3 +103,30 @@ class ZarrSink(Sink):
             )
         zarr.consolidate_metadata(self._group.store, zarr_format=2)
         self._stage.publish_folder(self._store)
+
+
+def _attributes(legend: Legend) -> dict[str, object]:
+    described: dict[str, object] = {key.lower(): text for key, text in legend.marked_tags.items()}
+    labels = legend.classes
+    if labels:
+        described["class_values"] = labels
+    if legend.colors:
+        described["class_colors"] = [list(legend.colors.get(label, ())) for label in labels]
+    if legend.names:
+        names = [legend.names.get(label, "") for label in labels]
+        meanings = " ".join(_flag_meanings(labels, names))
+        described |= {"flag_values": labels, "flag_meanings": meanings, "class_names": names}
+    return described
+
+
+def _flag_meanings(labels: Sequence[int], names: Sequence[str]) -> list[str]:
+    """A different word for each class, of the few characters that CF allows."""
+    words: list[str] = []
+    for label, name in zip(labels, names, strict=True):
+        letters = unicodedata.normalize("NFKD", name.replace("ß", "ss"))
+        plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
+        word = "_".join(re.findall(r"[A-Za-z0-9.+@-]+", plain)) or f"class_{label}"
+        while word in words:
+            word += f"_{label}"
+        words.append(word)
+    return words
