@@ -25,6 +25,7 @@ def batch(
     k: Classes = None,
     *,
     smooth: int | None = None,
+    min_area: float | str | None = None,
     model: Model | PathLike | None = None,
     shared_model: bool = False,
     format: str = "tif",
@@ -34,9 +35,9 @@ def batch(
 ) -> BatchResult:
     """Write a map of each image, and summary.csv with a row for each.
 
-    Each image gets its own model, unless `model` or `shared_model` is given. A bad image is
-    listed and does not stop the rest. Maps that the same settings made from the same inputs
-    are skipped.
+    Each image gets its own model, unless `model`, `shared_model` or `train` is given. A bad
+    image is listed and does not stop the rest. Maps that the same settings made from the same
+    inputs are skipped.
 
     Parameters
     ----------
@@ -67,6 +68,7 @@ def batch(
         FitOptions,
         k=k,
         smooth=smooth,
+        min_area=min_area,
         model=model,
         shared_model=shared_model,
         format=format,

@@ -4,18 +4,19 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from gpuhist.core.locations import absolute, suffix
+from gpuhist.core.locations import absolute, shown, suffix
 from gpuhist.core.settings import FitOptions, ReadOptions, check
 from gpuhist.engine.runners.base import Progress
-from gpuhist.errors import Notice, OptionError
+from gpuhist.errors import Notice, OptionError, OutputError
 from gpuhist.io.metadata import MAP_SUFFIXES
 from gpuhist.io.read.kinds import saved_histogram
 from gpuhist.io.read.opening import open_to_count
 from gpuhist.io.storage import sidecars
 from gpuhist.io.storage.listing import expand
 from gpuhist.io.storage.staging import check_target, exists
-from gpuhist.pipeline import calls
+from gpuhist.pipeline import calls, modelling
 from gpuhist.pipeline.versions import with_members
+from gpuhist.results.batch import SUMMARY
 
 
 def fit_to_file(
@@ -43,16 +44,34 @@ def check_side_outputs(
         raise OptionError("two outputs have the same path; give each its own")
     if not targets:
         return
-    read = expand(
-        [*inputs, *(options[name] for name in ("mask", "grid", "model") if name in options)]
-    )
+    named = ("mask", "grid", "model")
+    read = expand([*inputs, *(options[name] for name in named if name in options)])
     if "model" in options:  # a PNG map keeps its model in a sidecar
         read += [absolute(options["model"]) + ending for ending in sidecars.APPENDED]
     # Only a file that exists can be a member or a sidecar, so a first run opens nothing twice.
-    if any(map(exists, targets)) and not saved_histogram(inputs):
-        reading = {name: options[name] for name in options.keys() & ReadOptions.__optional_keys__}
-        with warnings.catch_warnings(action="ignore", category=Notice):
-            sources = open_to_count(inputs, check(reading, ReadOptions))
-        read += with_members([file for source in sources for file in source.raster.files])
+    if any(map(exists, targets)):
+        read += _files_behind(inputs, options)
     for target in targets:
         check_target(target, read, options.get("overwrite", False))
+
+
+def _files_behind(inputs: Sequence[str], options: dict[str, Any]) -> list[str]:
+    known = options.keys() & {*ReadOptions.__optional_keys__, "train", "classes"}
+    settings = check({name: options[name] for name in known}, FitOptions)
+    with warnings.catch_warnings(action="ignore", category=Notice):
+        sources = [] if not inputs or saved_histogram(inputs) else open_to_count(inputs, settings)
+    files = [file for source in sources for file in source.raster.files]
+    return with_members([*files, *modelling.files_of(settings)])
+
+
+def check_batch_totals(
+    path: str, folder: str, inputs: Sequence[str], options: dict[str, Any]
+) -> None:
+    if not any(options.get(name) for name in ("model", "shared_model", "train")):
+        raise OptionError(
+            "--stats adds up the classes of one model; give `model`, `shared_model` or `train`"
+        )
+    if absolute(path) in expand(inputs):
+        raise OutputError(f"{shown(path)} is an input; choose another output")
+    if exists(absolute(path)) or absolute(path).rpartition("/")[0] != absolute(folder):
+        check_side_outputs([path], (), options, main=f"{folder}/{SUMMARY}")

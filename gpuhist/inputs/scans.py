@@ -19,7 +19,7 @@ from gpuhist.inputs.interpretation import interpret
 from gpuhist.io.meaning.meaning import Meaning
 from gpuhist.io.meaning.validity import Selection
 from gpuhist.io.read.arrays import Held, is_lazy
-from gpuhist.io.read.opening import open_mask
+from gpuhist.io.read.opening import mask_held
 from gpuhist.io.read.source import Source
 
 if TYPE_CHECKING:
@@ -38,11 +38,7 @@ def hold(image: Any, settings: Settings, name: str = "the image") -> Held:
     if unused := settings.given("stack", "grid"):
         raise OptionError(f"`{unused[0]}` applies to files, and to segment_file of an array")
     held = Held(image, settings, name)
-    if isinstance(settings.mask, str):
-        mask = open_mask(held.georeferenced().raster, settings)
-        held.mask = held.beside(
-            mask.as_array(held.pixels.chunks[:2] if is_lazy(held.pixels) else None)
-        )
+    mask_held(held, settings)
     return held
 
 

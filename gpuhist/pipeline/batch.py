@@ -55,7 +55,7 @@ def run_batch(
         if client is None:
             backends.choose(settings.device)
         failures: dict[str, str] = {}
-        if shared_model:
+        if shared_model or settings.train is not None:
             common = _fit_on_all(images, settings, client, progress, failures)
         failures |= _clashes(images, outputs)
         if common and not overwrite and (others := _of_other_models(outputs, common)):
@@ -67,10 +67,10 @@ def run_batch(
         with writing(target):
             if not is_remote(target):
                 Path(target).mkdir(parents=True, exist_ok=True)
-        portable, lean = (
-            replace(settings, scheduler=None),
-            common and replace(common, histogram=None),
-        )
+        portable, lean = replace(settings, scheduler=None), None
+        if common:  # it holds all that samples and a legend gave
+            portable = replace(portable, train=None, field=None, classes=None)
+            lean = replace(common, histogram=None)
         jobs = [
             Job([image], output, portable, lean, overwrite)
             for image, output in zip(images, outputs, strict=True)
@@ -82,7 +82,7 @@ def run_batch(
         failed_row(job, failures[job.images[0]]) if job.images[0] in failures else next(made)
         for job in jobs
     ]
-    save_bytes(summary, as_csv(rows))
+    save_bytes(summary, as_csv(rows, common))
     if common and any(row.status == "done" for row in rows):
         _notice_other_models(target, rows, common)
     return BatchResult(rows, common, shown(summary))

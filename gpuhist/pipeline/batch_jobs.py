@@ -103,12 +103,13 @@ def _process(
 ) -> BatchRow:
     try:
         stored = stored_tags(job.target)
-        if metadata.JOB in stored and stored[metadata.JOB] == job.fingerprint():
+        if metadata.JOB in stored and stored[metadata.JOB] == job.fingerprint(raster := job.raster()):
             counts = json.loads(stored[metadata.COUNTS])
             with suppress(InputError):
                 if metadata.labelled_pixels(job.target) == sum(counts):
                     model = Model.from_json(stored[metadata.MODEL])
-                    return _made(job, "skipped", model, counts, device=None)
+                    areas = job.areas(raster, model, counts, client, progress)
+                    return _made(job, "skipped", model, counts, areas, device=None)
             fault = "is damaged, or was edited"
         else:
             fault = "exists, from another input or other settings"
@@ -122,7 +123,7 @@ def _process(
         result = job.segment(client, progress, threads, in_batch=True)
     except (GpuhistError, MemoryError) as error:
         return failed_row(job, str(error) or "out of memory")
-    return _made(job, "done", result.model, result.counts.tolist(), result.device)
+    return _made(job, "done", result.model, result.counts.tolist(), result.areas, result.device)
 
 
 def _made(
@@ -130,15 +131,18 @@ def _made(
     status: Literal["done", "skipped"],
     model: Model,
     counts: list[int],
+    areas: list[float] | None,
     device: str | None,
 ) -> BatchRow:
-    found = {key: model._summary()[key] for key in ("method", "k", "centers", "thresholds")}
+    summary = model._summary()
+    found = {key: summary[key] for key in ("method", "k", "centers", "thresholds")}
     return BatchRow(
         input=shown(job.images[0]),
         output=shown(job.target),
         status=status,
         device=device,
         counts=counts,
+        areas=areas,
         **found,
     )
 

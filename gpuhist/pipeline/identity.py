@@ -25,11 +25,12 @@ _WHERE_IT_RUNS = ("device", "memory", "scheduler")
 class Snapshot:
     """The versions of all the files behind some rasters. Take it as soon as they are open.
 
-    `images` are the locations that they were opened from.
+    `images` are the locations that they were opened from, and `others` the job's further files.
     """
 
-    def __init__(self, images: Sequence[str], *rasters: Raster) -> None:
-        self.files = with_members([file for raster in rasters for file in raster.files])
+    def __init__(self, images: Sequence[str], *rasters: Raster, others: Sequence[str] = ()) -> None:
+        own = [file for raster in rasters for file in raster.files]
+        self.files, self._is_stored = with_members([*own, *others]), bool(own)
         self._versions = versions(self.files)
         self._images = [shown(image) for image in images]
         # A Zarr array takes these from its groups, which are not among its files.
@@ -37,7 +38,7 @@ class Snapshot:
 
     def fingerprint(self, settings: Settings, model: Model | None) -> str | None:
         """Changes with whatever decides the labels. None if a change could go unseen."""
-        if not self.files or not all(version.lasting for version in self._versions):
+        if not self._is_stored or not all(version.lasting for version in self._versions):
             return None
         names = [item.name for item in fields(settings) if item.name not in _WHERE_IT_RUNS]
         chosen = {name: getattr(settings, name) for name in names}

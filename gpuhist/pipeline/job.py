@@ -19,9 +19,10 @@ from gpuhist.engine.writing import write_map
 from gpuhist.inputs.scans import reading_like, stored_scan
 from gpuhist.io import metadata
 from gpuhist.io.read.opening import open_array, open_mosaic, open_to_count
+from gpuhist.io.read.source import Raster
 from gpuhist.io.storage.listing import Inputs
 from gpuhist.io.write.sink import Legend, MapFormat, Sink
-from gpuhist.pipeline import fitting, modelling
+from gpuhist.pipeline import finishing, fitting, modelling
 from gpuhist.pipeline.identity import Snapshot
 from gpuhist.pipeline.outputs import check_output, output
 from gpuhist.results.model import Model
@@ -57,9 +58,27 @@ class Job:
     overwrite: bool
     resume: bool = False
 
-    def fingerprint(self) -> str | None:
-        source = open_mosaic(self.images, self._reading)
-        return Snapshot(self.images, source.raster).fingerprint(self.settings, self.model)
+    def raster(self) -> Raster:
+        return open_mosaic(self.images, self._reading).raster
+
+    def fingerprint(self, raster: Raster) -> str | None:
+        return self._snapshot(raster).fingerprint(self.settings, self.model)
+
+    def areas(
+        self,
+        raster: Raster,
+        model: Model,
+        counts: list[int],
+        client: Client | None,
+        progress: Progress | None,
+    ) -> list[float] | None:
+        """Of each class in the finished map."""
+        pixels = dict(zip(model.labels, counts, strict=True))
+        return finishing.class_areas(self.target, raster, pixels, self.settings, client, progress)
+
+    def _snapshot(self, raster: Raster) -> Snapshot:
+        named = self.images if isinstance(self.images, list) else []
+        return Snapshot(named, raster, others=modelling.files_of(self.settings))
 
     @property
     def _reading(self) -> Settings:
@@ -76,6 +95,7 @@ class Job:
         scan, snapshot = self._scan(client, progress, threads)
         if model:
             model._binning.check_input("model", scan.name, scan.bands, scan.dtype)
+        finishing.check_min_area(settings, scan.raster)
         map_format = MapFormat("labels", scan.raster.shape, scan.raster.georeference)
         with self._output(snapshot, map_format) as (sink, journal):
             if journal and journal.model:
@@ -83,7 +103,13 @@ class Job:
             model = model or fit_stored(scan, settings)
             if journal:
                 journal.keep_model(model.to_json())
-            mapped = write_map(scan, model._labeller(settings.smooth), sink, journal)
+            labeller = model._labeller(settings.smooth)
+            if settings.min_area is None:
+                mapped = write_map(scan, labeller, sink, journal)
+            else:
+                mapped = finishing.write_sieved_map(
+                    scan, labeller, sink, self.target, settings, client
+                )
             counts, preview = mapped.counts[list(model.labels)], mapped.preview
             if not counts.any():
                 raise no_valid_pixels(scan.name)
@@ -99,6 +125,7 @@ class Job:
         return Result(
             model=model,
             counts=counts,
+            areas=self.areas(scan.raster, model, counts.tolist(), client, progress),
             output=shown(self.target),
             device=mapped.seen.device,
             bands=scan.meaning.numbers,
@@ -142,7 +169,7 @@ class Job:
             source = open_mosaic(named, settings)
         else:  # it stays here, and only a Dask array's own chunks are computed on the cluster
             source, client = open_array(self.images, settings, client), None
-        snapshot = Snapshot(named, source.raster)
+        snapshot = self._snapshot(source.raster)
         like = self.model._binning if self.model else None
         return stored_scan(
             [source], settings, like, client=client, progress=progress, writes=True, threads=threads

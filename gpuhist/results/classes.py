@@ -4,7 +4,7 @@ import csv
 import html
 import io
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,10 +45,10 @@ def class_rows(
     centers: HostArray,
     uppers: Sequence[float | None],
     counts: HostArray,
-    pixel_area: float | None,
+    areas: Sequence[float] | None,
 ) -> list[ClassRow]:
-    called: Sequence[str | None] = names or (None,) * len(labels)
-    columns = labels, called, colors, centers, uppers, counts.tolist()
+    unknown: Sequence[Any] = (None,) * len(labels)
+    columns = labels, names or unknown, colors, centers, uppers, counts.tolist(), areas or unknown
     return [
         ClassRow(
             label=label,
@@ -58,9 +58,9 @@ def class_rows(
             upper=upper,
             pixels=pixels,
             share=pixels / max(1, int(counts.sum())),
-            area=pixel_area and pixels * pixel_area,
+            area=area,
         )
-        for label, name, color, center, upper, pixels in zip(*columns, strict=True)
+        for label, name, color, center, upper, pixels, area in zip(*columns, strict=True)
     ]
 
 

@@ -358,9 +358,9 @@ class Model:
             means = palette.mean_colors(colored, labels, self.labels) if colored else means
         return replace(self, _colors=palette.chosen(means, self.k, None))
 
-    def _rows(self, counts: HostArray, pixel_area: float | None = None) -> list[classes.ClassRow]:
+    def _rows(self, counts: HostArray, areas: list[float] | None = None) -> list[classes.ClassRow]:
         return classes.class_rows(
-            self.labels, self.names, self.colors, self.centers, self._uppers(), counts, pixel_area
+            self.labels, self.names, self.colors, self.centers, self._uppers(), counts, areas
         )
 
     def _uppers(self) -> list[float | None]:

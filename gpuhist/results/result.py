@@ -24,7 +24,9 @@ class Result:
     ----------
     model : Model
     counts : ndarray
-        The pixels of classes 1 to k in the map.
+        The pixels of each class in the map.
+    areas : list of float or None
+        Their ground areas in square metres, if the image's georeference tells them.
     output : str
     device : str
         "cpu", "cuda", or "cpu+cuda" where both ran.
@@ -36,6 +38,7 @@ class Result:
 
     model: Model
     counts: HostArray
+    areas: list[float] | None
     output: str
     device: str
     bands: tuple[int, ...]
@@ -53,7 +56,7 @@ class Result:
     @property
     def classes(self) -> list[classes.ClassRow]:
         """Each class's label, color, center, upper threshold, pixels, share and area."""
-        return self.model._rows(self.counts, self._pixel_area.square_metres)
+        return self.model._rows(self.counts, self.areas)
 
     def report(self, path: PathLike) -> None:
         """Write a self-contained HTML page about the map. Reads no pixels.
@@ -134,7 +137,7 @@ class Result:
         >>> result.to_dict()["counts"]
         [2, 1]
         """
-        own = {name: getattr(self, name) for name in ("device", "output", "nodata_pixels")}
+        own = {name: getattr(self, name) for name in ("areas", "device", "output", "nodata_pixels")}
         listed = {name: list(getattr(self, name)) for name in ("bands", "band_names", "notes")}
         return {**self.model._summary(), "counts": self.counts.tolist(), **own, **listed}
 

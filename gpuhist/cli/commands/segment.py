@@ -15,38 +15,39 @@ from gpuhist.errors import require_extra
 
 @command(
     "segment ortho.tif -o classes.tif -k 5 --smooth 3 --report report.html",
+    "segment ortho.tif -o cover.tif --train samples.gpkg --min-area 2m2 --polygons cover.gpkg",
     "segment drone.tif -o cover.tif --method exg --thresholds 0.1 --stats cover.csv",
     "segment scene/ --stack --mask clouds.tif --mask-values 3,8,9 -o classes.tif",
     "segment tiles/ -o classes.zarr --scheduler tcp://head:8786",
-    options=["k", "smooth", "model", "overwrite", "resume", *FitOptions.__annotations__],
+    options=[
+        *("k", "smooth", "min_area", "zones", "model", "overwrite", "resume"),
+        *FitOptions.__annotations__,
+    ],
 )
 def segment(
     inputs: Inputs,
     output: Annotated[str, output_option("The class map: .tif, .zarr or .png.")],
     report: Annotated[str | None, Option(metavar="HTML", help="Write a page to look at.")] = None,
-    stats: Annotated[str | None, Option(metavar="CSV", help="Write the table of classes.")] = None,
+    stats: Annotated[
+        str | None, Option(metavar="CSV", help="Write the table of classes, or of --zones.")
+    ] = None,
+    polygons: Annotated[str | None, Option(metavar="GPKG", help="Write polygons too.")] = None,
     as_json: AsJson = False,
     quiet: Quiet = False,
     **options: Any,
 ) -> None:
     """Write the class map of one mosaic, however many files it is in."""
-    from gpuhist.api.commands import check_side_outputs
+    from gpuhist.api.commands import segment_with_extras
 
-    if report:
-        require_extra("report", "--report", "matplotlib", "jinja2")
-    check_side_outputs([report, stats], inputs, options, main=output)
     with progress_bars(quiet) as progress:
-        result = gpuhist.segment_file(inputs, output, progress=progress, **options)
-    result = replace(result, notes=tuple(map(respelled, result.notes)))
-    if report:
-        result.report(report)
-    if stats:
-        result.save_stats(stats)
-        if result._pixel_area.square_metres is None:
-            say(f"Note: {result._pixel_area.note}", style="yellow")
+        result = segment_with_extras(
+            inputs, output, stats=stats, polygons=polygons, report=report, progress=progress, **options
+        )
+    if stats and result.areas is None:
+        say(f"Note: {result._pixel_area.note}", style="yellow")
     if as_json:
         print_json(result.to_dict())
     elif not quiet:
-        show_classes(result.model._rows(result.counts))
+        show_classes(result.classes)
         found = f"{result.model.k} classes by {result.model.method} of {result._bands_shown}"
         say(f"Wrote {result.output}: {found}, on {result.device}.")

@@ -139,6 +139,11 @@ class StoredScan(Scan):
         step = None if self.seen.samples else self.preview_step
         return Reading(self.sources, self.selections, trial, step, self._cache, keeps)
 
+    def forget_blocks(self) -> None:
+        """Leave their memory to what follows the last pass."""
+        if self._cache is not None:
+            self._cache.make_room(sys.maxsize)
+
     def previews(self, seen: Seen) -> list[Preview]:
         samples: dict[int, list[Block]] = defaultdict(list)
         for image, block in seen.samples:
