@@ -11,9 +11,12 @@ if TYPE_CHECKING:
     from gpuhist.api.batches import batch
     from gpuhist.api.files import distance_file, segment_file
     from gpuhist.api.otsu import threshold_multiotsu
+    from gpuhist.api.patches import polygons, sieve
     from gpuhist.api.sample import sample_image
     from gpuhist.api.scores import evaluate
+    from gpuhist.api.zones import stats
     from gpuhist.maps.metrics import Scores
+    from gpuhist.maps.tables import Table
     from gpuhist.results.batch import BatchResult
     from gpuhist.results.histogram import Histogram
     from gpuhist.results.model import Model
@@ -30,6 +33,7 @@ __all__ = [
     "OutputError",
     "Result",
     "Scores",
+    "Table",
     "__version__",
     "batch",
     "distance_file",
@@ -37,10 +41,13 @@ __all__ = [
     "evaluate",
     "fit",
     "histogram",
+    "polygons",
     "sample_image",
     "segment",
     "segment_file",
     "segment_stack",
+    "sieve",
+    "stats",
     "threshold_multiotsu",
 ]
 
@@ -51,10 +58,11 @@ _HOMES = {
     "api.files": ["distance_file", "segment_file"],
     "api.otsu": ["threshold_multiotsu"],
     "api.patches": ["polygons", "sieve"],
-    "api.zones": ["stats"],
     "api.sample": ["sample_image"],
     "api.scores": ["evaluate"],
+    "api.zones": ["stats"],
     "maps.metrics": ["Scores"],
+    "maps.tables": ["Table"],
     "results.batch": ["BatchResult"],
     "results.histogram": ["Histogram"],
     "results.model": ["Model"],

@@ -103,7 +103,9 @@ def _process(
 ) -> BatchRow:
     try:
         stored = stored_tags(job.target)
-        if metadata.JOB in stored and stored[metadata.JOB] == job.fingerprint(raster := job.raster()):
+        if metadata.JOB in stored and stored[metadata.JOB] == job.fingerprint(
+            raster := job.raster()
+        ):
             counts = json.loads(stored[metadata.COUNTS])
             with suppress(InputError):
                 if metadata.labelled_pixels(job.target) == sum(counts):

@@ -5,17 +5,16 @@ import numpy as np
 from gpuhist.core.locations import is_remote, suffix
 from gpuhist.core.settings import Settings
 from gpuhist.engine.labeller import Labeller
-from gpuhist.engine.runners.base import Client, Progress
+from gpuhist.engine.runners.base import Client, Progress, no_progress
 from gpuhist.engine.scans.stored import StoredScan
 from gpuhist.engine.writing import Mapped, write_map
 from gpuhist.io.area import row_areas
 from gpuhist.io.read.source import Raster
 from gpuhist.io.storage.staging import Stage
 from gpuhist.io.write.sink import Legend, MapFormat, Sink
+from gpuhist.maps.class_map import open_class_map
 from gpuhist.pipeline.identity import Snapshot
 from gpuhist.pipeline.outputs import output
-
-_EVEN_ROWS = 1e-4  # rows whose pixels' areas differ by less are taken as equal
 
 
 def check_min_area(settings: Settings, raster: Raster) -> None:
@@ -35,7 +34,6 @@ def write_sieved_map(
     client: Client | None,
 ) -> Mapped:
     """Label into a draft, and send that through the sieve, since patches reach across tasks."""
-    from gpuhist.maps.class_map import open_class_map
     from gpuhist.maps.patches.least_area import least_pixels
     from gpuhist.maps.patches.sieving import write_sieved
     from gpuhist.pipeline.patches import patch_runner
@@ -49,8 +47,7 @@ def write_sieved_map(
             draft_sink.finish(Legend({}, {}))
         scan.forget_blocks()
         source = open_class_map(draft).source
-        # Only workers that write a Zarr store beside the draft are known to see it.
-        shared = suffix(target) == ".zarr" and not is_remote(target)
+        shared = workers_see(target) and not is_remote(target)  # the draft is on a disk
         sieved = write_sieved(
             source,
             sink,
@@ -77,7 +74,18 @@ def class_areas(
     rows = row_areas(raster.georeference, raster.shape)
     if rows is None:
         return None
-    if np.ptp(rows) <= _EVEN_ROWS * rows[0]:
-        pixel = float(rows.mean() if np.ptp(rows) else rows[0])
-        return [pixels * pixel for pixels in counts.values()]
-    raise NotImplementedError
+    if not np.ptp(rows):
+        return [pixels * float(rows[0]) for pixels in counts.values()]
+    from gpuhist.maps.census import Census, Operand
+
+    source, selection, *_ = open_class_map(location)
+    census = Census(maps=(Operand(source, selection),))
+    client = client if workers_see(location) else None
+    found = census.take(client, settings.memory, progress or no_progress)
+    areas = dict(zip(found.classes(0).tolist(), found.areas.tolist(), strict=True))
+    return [areas.get(label, 0.0) for label in counts]
+
+
+def workers_see(location: str) -> bool:
+    """Whether a cluster that has made this map can read it. Single files go through the client."""
+    return is_remote(location) or suffix(location) == ".zarr"

@@ -35,7 +35,9 @@ def fit(scan: Scan, images: Sequence[tuple[Source, Selection]], settings: Settin
     if settings.train is None:
         return named(fitting.fit_scan(scan, settings), settings)
     if unused := settings.given(*_SOLVING, "bins"):
-        raise OptionError(f"`{unused[0]}` does not apply with `train`, whose samples give the classes")
+        raise OptionError(
+            f"`{unused[0]}` does not apply with `train`, whose samples give the classes"
+        )
     from gpuhist.pipeline.training import train
 
     return named(train(scan, images, settings), settings)

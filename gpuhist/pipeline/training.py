@@ -96,7 +96,9 @@ def _marked_in_raster(given: object, image: Source) -> Marked:
         samples = Held(given, CLASS_MAP, "`train`")
     raster, selection = samples.raster, Selection.of_data(samples.raster.roles)
     if raster.shape != image.raster.shape or len(selection.bands) != 1:
-        raise InputError(f"{raster.name} must be one band of class numbers, like the image in shape")
+        raise InputError(
+            f"{raster.name} must be one band of class numbers, like the image in shape"
+        )
     with samples.open(selection) as read:
         for stripe in filter(samples.overlaps, raster.window.split(_SIDE, 16 * _SIDE)):
             block = read(stripe).at(stripe)
@@ -127,7 +129,9 @@ def _pixels_under(
             around = own.grown(halo) & source.raster.window
             block = backends.brought(read(around).at(around), cpu, projection).within(own)
             for number in np.unique(numbers[numbers > 0]).tolist():
-                found[number].append(block.pixels[block.validity() & (numbers == number)][:: steps[number]])
+                found[number].append(
+                    block.pixels[block.validity() & (numbers == number)][:: steps[number]]
+                )
                 sizes[number] += len(found[number][-1])
                 if sizes[number] > _MOST_PIXELS:
                     found[number] = [np.concatenate(found[number])[::2]]

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 from typer import Option
 
-import gpuhist
 from gpuhist.cli.app import AsJson, Inputs, Quiet, command, output_option
 from gpuhist.cli.spelling import respelled
 from gpuhist.cli.terminal import print_json, progress_bars, say, show_classes
@@ -37,14 +36,19 @@ def segment(
     **options: Any,
 ) -> None:
     """Write the class map of one mosaic, however many files it is in."""
-    from gpuhist.api.commands import segment_with_extras
+    from gpuhist.api.commands import check_extras, check_side_outputs, segment_with_extras
 
+    if report:
+        require_extra("report", "--report", "matplotlib", "jinja2")
+    check_side_outputs([report, stats, polygons], inputs, options, main=output)
+    check_extras(inputs, stats, polygons, options)
     with progress_bars(quiet) as progress:
         result = segment_with_extras(
-            inputs, output, stats=stats, polygons=polygons, report=report, progress=progress, **options
+            inputs, output, stats=stats, polygons=polygons, progress=progress, **options
         )
-    if stats and result.areas is None:
-        say(f"Note: {result._pixel_area.note}", style="yellow")
+    result = replace(result, notes=tuple(map(respelled, result.notes)))
+    if report:
+        result.report(report)
     if as_json:
         print_json(result.to_dict())
     elif not quiet:
