@@ -71,6 +71,10 @@ class Preview:
         packed: HostArray = pack(self.pixels, tuple(self._colors or [0]))
         return packed
 
+    def colors_of(self, values: HostArray) -> HostArray | None:
+        """Red, green and blue among values of the bands in use, if they are there."""
+        return values[:, self._colors] if self._colors and max(self._colors) < self._used else None
+
     @property
     def shows_only_rgb8(self) -> bool:
         return self._colors == [0, 1, 2] and self._used == 3 and self.pixels.dtype == np.uint8

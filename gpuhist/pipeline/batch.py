@@ -24,7 +24,7 @@ from gpuhist.io.storage.listing import Inputs, expand, is_zarr, locations
 from gpuhist.io.storage.staging import exists, load_bytes, save_bytes, writing
 from gpuhist.pipeline.batch_jobs import failed_row, run_jobs, stored_tags
 from gpuhist.pipeline.identity import Snapshot
-from gpuhist.pipeline.job import Job, fit_stored
+from gpuhist.pipeline.job import Job, counting, fit_stored
 from gpuhist.pipeline.versions import with_members
 from gpuhist.results.batch import COLUMNS, SUMMARY, BatchResult, BatchRow, as_csv
 from gpuhist.results.model import Model
@@ -55,7 +55,10 @@ def run_batch(
         if client is None:
             backends.choose(settings.device)
         failures: dict[str, str] = {}
-        if shared_model or settings.train is not None:
+        if settings.train is not None:  # samples lie on the mosaic that the images make
+            with counting(images, replace(settings, scheduler=client), None, progress) as scan:
+                common = fit_stored(scan, settings)
+        elif shared_model:
             common = _fit_on_all(images, settings, client, progress, failures)
         failures |= _clashes(images, outputs)
         if common and not overwrite and (others := _of_other_models(outputs, common)):

@@ -91,7 +91,8 @@ def _marked_in_raster(given: object, image: Source) -> Marked:
     if isinstance(given, str):
         from gpuhist.io.read.layers import on_pixels_of
 
-        samples = on_pixels_of(_placed(image), open_mosaic(given, CLASS_MAP, as_colors=False))
+        stored = open_mosaic(given, CLASS_MAP, as_colors=False)
+        samples = on_pixels_of(_placed(image), stored, "the raster of samples")
     else:
         samples = Held(given, CLASS_MAP, "`train`")
     raster, selection = samples.raster, Selection.of_data(samples.raster.roles)
@@ -117,7 +118,8 @@ def _pixels_under(
 ) -> dict[int, HostArray]:
     """Each class's valid pixels, projected. Only the chunks around the samples are read."""
     found: dict[int, list[HostArray]] = defaultdict(list)
-    steps, sizes = defaultdict(lambda: 1), Counter[int]()
+    steps: dict[int, int] = defaultdict(lambda: 1)
+    sizes = Counter[int]()
     halo, cpu = projection.halo if projection else 0, backends.load("cpu")
     with source.open(selection) as read:
         for window, numbers in marked:

@@ -101,7 +101,7 @@ class Model:
         """Each class's colour in maps, as uint8 `(k, 3)`."""
         if self._colors is not None:
             return self._colors
-        return palette.chosen(self.centers if self._shows_colors else None, self.k, None)
+        return self._chosen_colors(self.centers if self._shows_colors else None)
 
     @cached_property
     def curve(self) -> HostArray | None:
@@ -311,7 +311,12 @@ class Model:
     @property
     def _shows_colors(self) -> bool:
         """Whether its centres are 8-bit colours."""
-        return not (self._binning.scale.bins or self._binning.scale.projection)
+        bins, projection = self._binning.scale.bins, self._binning.scale.projection
+        return not (bins or (projection and projection.of_one_pixel))
+
+    def _chosen_colors(self, means: HostArray | None) -> HostArray:
+        fixed = {self.labels.index(label): color for label, color in self._given_colors.items()}
+        return palette.chosen(means, self.k, self._palette, fixed)
 
     def _labeller(self, smooth: int = 1) -> Labeller:
         return Labeller(self._binning.scale.projection, self._classifier, smooth, self._numbering)
@@ -351,12 +356,15 @@ class Model:
     def _with_colors(self, previews: Sequence[Preview]) -> "Model":
         """With each class's mean colour, where the images have colour."""
         means = self.centers if self._shows_colors else None
-        if means is None or not all(preview.shows_only_rgb8 for preview in previews):
-            colored = [preview for preview in previews if preview.has_colors]
+        colored = [preview for preview in previews if preview.has_colors]
+        if self._binning.is_texture:  # a preview's pixels are not neighbours, so it has no labels
+            if means is None and colored:
+                means = palette.displayed(self.centers, colored[0])
+        elif colored and (means is None or not all(p.shows_only_rgb8 for p in previews)):
             scans = (WholeArrayScan.of(Block(p.used, p.valid), threads=1) for p in colored)
             labels = [scan.render(self._labeller()) for scan in scans]
-            means = palette.mean_colors(colored, labels, self.labels) if colored else means
-        return replace(self, _colors=palette.chosen(means, self.k, None))
+            means = palette.mean_colors(colored, labels, self.labels)
+        return replace(self, _colors=self._chosen_colors(means))
 
     def _rows(self, counts: HostArray, areas: list[float] | None = None) -> list[classes.ClassRow]:
         return classes.class_rows(

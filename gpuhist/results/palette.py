@@ -149,6 +149,13 @@ def mean_colors(
     return _between(np.arange(len(labels)), seen, totals[seen] / sizes[seen, None])
 
 
+def displayed(centers: HostArray, preview: Preview) -> HostArray | None:
+    """Values of the bands in use as the preview would show them, if those bands have colour."""
+    if (rgb := preview.colors_of(centers)) is None:
+        return None
+    return to_display(np.vstack([preview.colors[preview.valid], rgb]))[-len(rgb) :]
+
+
 def _in_one_row(images: Sequence[HostArray], step: int) -> HostArray:
     return np.concatenate([image[::step].reshape(-1, *image.shape[2:]) for image in images])
 

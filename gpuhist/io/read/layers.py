@@ -78,6 +78,16 @@ class Stack(Source):
             yield read
 
 
+def on_pixels_of(image: Raster, source: Source, role: str) -> Source:
+    """A raster on any grid, as one on the image's. `role` is what a message calls it."""
+    if _same_pixels(source.raster, image):
+        return source
+    grid = grids.grid_of(image)
+    if not (grids.on_grid(source, grid)[1] & image.window).size:
+        raise GridError(f"{role} {source.raster.name} lies outside {image.name}")
+    return Mosaic([source], grid, image.window)
+
+
 def _same_pixels(raster: Raster, other: Raster) -> bool:
     """Images without a transform are taken to match if they are of one size."""
     if raster.georeference.transform and other.georeference.transform:
@@ -116,12 +126,7 @@ class Mask:
     """A raster on any grid, whose `values` mark nodata in an image, as far as it reaches."""
 
     def __init__(self, source: Source, values: Sequence[float], image: Raster) -> None:
-        self._source, self._values = source, values
-        if not _same_pixels(source.raster, image):
-            grid = grids.grid_of(image)
-            if not (grids.on_grid(source, grid)[1] & image.window).size:
-                raise GridError(f"the mask {source.raster.name} lies outside {image.name}")
-            self._source = Mosaic([source], grid, image.window)
+        self._source, self._values = on_pixels_of(image, source, "the mask"), values
         self.raster = self._source.raster
 
     @contextmanager
