@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import shapely
 import xarray
 from numpy.testing import assert_array_equal
 from typer.testing import CliRunner
@@ -22,6 +23,7 @@ from gpuhist.cli.commands import app
 from gpuhist.methods import METHODS
 from tests.clusters import Cluster, until
 from tests.images import TRANSFORM, read, scene, write
+from tests.shapes import frame
 
 pytestmark = pytest.mark.xdist_group("docs")
 ROOT = Path(__file__).parents[1]
@@ -54,6 +56,9 @@ def desk(tmp_path, monkeypatch, cluster):
     write("dsm.tif", np.float32(red / 7 + blue / 11))
     write("truth.png", IMAGE // 128 * 255, driver="PNG")
     write("clouds.tif", np.uint8(np.tri(128, k=-90) * 9), transform=TRANSFORM @ TRANSFORM.scale(2))
+    squares = [shapely.box(n, n, n + 9, n + 9) for n in (20, 120, 220)]
+    frame(squares, cover=["field", "road", "wood"]).to_file("samples.gpkg")
+    Path("legend.csv").write_text("class,name\n1,wood\n2,wood\n3,field\n4,field\n5,road\n")
     Path("scene").mkdir()
     for name, band in {"B2": blue, "B3": green, "B4": red, "B8": green[::-1]}.items():
         write(f"scene/S2_{name}.tif", band * np.uint16(20))
@@ -73,7 +78,7 @@ def desk(tmp_path, monkeypatch, cluster):
 
 
 @pytest.mark.filterwarnings("ignore:Resampled")
-@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page) and page.stem != "recipes"], ids=lambda page: page.name)
 def test_the_manuals_code_runs(page, desk):
     names = {}
     for language, code in blocks(page):

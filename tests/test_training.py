@@ -78,7 +78,7 @@ def test_every_form_of_samples_gives_one_model(method, device, ortho, tmp_path):
 @pytest.mark.parametrize("method", ["color", "texture"])
 def test_many_wide_bands_are_trained_and_coloured(method, tmp_path):
     bands = np.dstack([IMAGE, IMAGE[..., ::-1]]).astype(np.uint16) * 40
-    source = write(tmp_path / "a.tif", bands, colors="red green blue")
+    source = write(tmp_path / "a.tif", bands, colors="red green blue" + " undefined" * 3)
     made = gpuhist.segment_file(source, tmp_path / "b.tif", method=method, train=marked([1, 2, 3]))
     assert (read(tmp_path / "b.tif") == TRUTH + 1).mean() > 0.9
     assert made.model.colors.argmax(axis=1).tolist() == [2, 1, 0]
