@@ -78,7 +78,11 @@ def desk(tmp_path, monkeypatch, cluster):
 
 
 @pytest.mark.filterwarnings("ignore:Resampled")
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page) and page.stem != "recipes"], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if blocks(page) and page.stem != "recipes"],
+    ids=lambda page: page.name,
+)
 def test_the_manuals_code_runs(page, desk):
     names = {}
     for language, code in blocks(page):

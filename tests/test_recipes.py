@@ -93,7 +93,7 @@ def test_canopy_cover_and_its_change():
     green = {"may": TRUTH == 0, "july": TRUTH < 2}
     for date, where in green.items():
         write(f"{date}.tif", np.uint8(painted(where * 1, [(130, 105, 85), (60, 130, 50)])))
-    field = shapely.Polygon([(20, 10), (280, 30), (260, 190), (10, 170)])
+    field = shapely.Polygon([(20.13, 10), (280, 30.07), (260.19, 190), (10, 170.03)])
     frame([field]).to_file("field.gpkg")
     frame(THIRDS, plot=[1, 2, 3]).to_file("plots.gpkg")
     follow("Canopy cover")
