@@ -1,6 +1,7 @@
 """Sieving and polygons, against SciPy's labelling, GDAL's polygons and GEOS."""
 
 import json
+import resource
 import sqlite3
 from contextlib import ExitStack, closing
 from xml.etree import ElementTree
@@ -252,6 +253,9 @@ def test_any_class_raster(tmp_path, dtype, values, nodata):
             assert (file.dtypes[0], file.nodata) == (dtype, profile.get("nodata"))
     gpuhist.polygons(source, tmp_path / "out.gpkg")
     assert_outlined(tmp_path / "out.gpkg", whole, valid)
+    gpuhist.sieve(source, tmp_path / "out.zarr", 1)
+    gpuhist.polygons(tmp_path / "out.zarr", tmp_path / "out.gpkg", overwrite=True)
+    assert_outlined(tmp_path / "out.gpkg", whole, valid)
 
 
 @pytest.mark.parametrize(
@@ -268,7 +272,8 @@ def test_other_grids_and_formats(tmp_path, transform, ending):
 
 def test_a_map_without_a_place_has_polygons_in_pixels(tmp_path):
     source = write(tmp_path / "in.tif", np.uint8([[1, 1, 2]]), crs=None, transform=None)
-    gpuhist.polygons(source, tmp_path / "gpkg.gpkg")
+    with pytest.warns(Notice, match="Areas are left out"):
+        gpuhist.polygons(source, tmp_path / "gpkg.gpkg")
     shapes, _, _, areas = features(tmp_path / "gpkg.gpkg")
     assert shapely.bounds(shapes).tolist() == [[0, 0, 2, 1], [2, 0, 3, 1]]
     assert np.isnan(areas).all()
@@ -331,6 +336,37 @@ def test_the_commands_keep_what_a_map_says_of_its_classes(tmp_path, cli):
         colors = [",".join(map(str, file.colormap(1)[kind])) for kind in (1, 2, 3, 4)]
     assert [fill.get("value") for fill in fills] == colors
     assert "--min-area 2m2" in cli("sieve", "map.tif", "-o", "c.tif", code=2).stderr
+
+
+def test_names_reach_the_column_and_the_style(tmp_path):
+    names = ['Wälder & "<trees>"', "=field"]
+    (tmp_path / "legend.csv").write_text(
+        'class,name\n1,"Wälder & ""<trees>"""\n2,=field\n', encoding="utf-8"
+    )
+    gpuhist.segment_file(
+        write(tmp_path / "in.tif", scene()), tmp_path / "a.tif", 2, classes=tmp_path / "legend.csv"
+    )
+    gpuhist.sieve(tmp_path / "a.tif", tmp_path / "b.zarr", 9)
+    gpuhist.polygons(tmp_path / "b.zarr", tmp_path / "c.gpkg")
+    _, classes, named, _ = features(tmp_path / "c.gpkg")
+    assert set(zip(classes, named, strict=True)) == set(enumerate(names, 1))
+    [[style]] = pyogrio.raw.read(tmp_path / "c.gpkg", layer="layer_styles", columns=["styleQML"])[3]
+    assert [item.get("label") for item in ElementTree.fromstring(style).iter("category")] == names
+
+
+@pytest.mark.parametrize("ending", [".gpkg", ".fgb", ".geojson"])
+def test_a_full_disk_leaves_no_polygons(tmp_path, cli, ending):
+    write(tmp_path / "in.tif", blobs((200, 200), 3, 2))
+    gpuhist.polygons(tmp_path / "in.tif", tmp_path / f"out{ending}")
+    room = (tmp_path / f"out{ending}").stat().st_size - 100
+    (tmp_path / f"out{ending}").unlink()
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+
+    done = cli("polygons", "in.tif", "-o", f"out{ending}", code=1, preexec_fn=limit)
+    assert "cannot write" in done.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["in.tif"]
 
 
 def test_progress_reaches_the_end(mosaic, tmp_path):

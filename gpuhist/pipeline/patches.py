@@ -1,6 +1,7 @@
 """Jobs on a stored map: sieving it, and writing its polygons."""
 
 import json
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -12,8 +13,8 @@ from gpuhist.core.locations import is_remote, shown, suffix
 from gpuhist.core.settings import Settings
 from gpuhist.engine.runners import runner_for
 from gpuhist.engine.runners.base import Client, Progress, Runner, no_progress
-from gpuhist.errors import OptionError, require_extra
-from gpuhist.io import metadata
+from gpuhist.errors import Notice, OptionError, require_extra
+from gpuhist.io import area, metadata
 from gpuhist.io.read.source import Raster
 from gpuhist.io.storage.staging import Stage, check_target, writing
 from gpuhist.io.write.sink import Legend, MapFormat
@@ -113,6 +114,8 @@ def write_polygons(
     where = raster.georeference
     with snapshot.explaining(), Stage(target, overwrite) as stage, writing(target):
         stage.checks.append(snapshot.check)
+        if area.row_areas(where, raster.shape) is None:
+            warnings.warn(area.pixel_area(where, raster.shape).note, Notice, stacklevel=3)
         warn_of_many(source)
         crs = where.crs if where.transform else None
         layer = Layer(stage.file, _layer_name(target), crs, class_map.legend)

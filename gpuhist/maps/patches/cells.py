@@ -23,7 +23,7 @@ _BYTES_A_PIXEL = 200  # of work on a cell in which every pixel is a patch
 def task_bytes(raster: Raster) -> int:
     """A bound on one task's memory, whatever the map shows."""
     one_read = (Window(0, 0, *_read_shape(raster)) & raster.window).size
-    return one_read * (2 * raster.pixel_bytes + 2) + raster.reader_bytes + SIDE**2 * _BYTES_A_PIXEL
+    return one_read * (3 * raster.pixel_bytes + 2) + raster.reader_bytes + SIDE**2 * _BYTES_A_PIXEL
 
 
 def _read_shape(raster: Raster) -> tuple[int, int]:
@@ -66,7 +66,7 @@ class Cells:
     def by_rows(
         self,
         work: Callable[[Window, Block], Any],
-        take_row: Callable[[list[Any]], None],
+        take_row: Callable[[Iterator[Any]], None],
         *,
         runner: Runner,
         advance: Advance,
@@ -80,7 +80,7 @@ class Cells:
         def receive(message: tuple[Window, Any]) -> None:
             spool.put(*message)
             while rows and all(cell in spool for cell in reversed(rows[0])):
-                take_row([spool.take(cell) for cell in rows.popleft()])
+                take_row(map(spool.take, rows.popleft()))
 
         if tasks:
             runner.stream(_EachCell(self, work), tasks, advance, receive)

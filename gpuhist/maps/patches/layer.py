@@ -1,12 +1,12 @@
 """Writing polygons to a vector file as they come."""
 
-import queue
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 from warnings import catch_warnings, filterwarnings
 
@@ -21,7 +21,7 @@ from gpuhist.maps.patches.style import qml
 DRIVERS = {".gpkg": "GPKG", ".fgb": "FlatGeobuf", ".geojson": "GeoJSON"}
 _OPTIONS = {"GPKG": {"VERSION": "1.2"}}  # GDAL before 3.7 warns of a later one
 LARGEST_POLYGON = 10**9 - 1000  # bytes: a row of SQLite
-_WAITING_BATCHES = 32
+_WAITING_BYTES = 32 << 20
 _GEOMETRY = "geom"
 
 
@@ -34,22 +34,24 @@ class Layer:
     crs: str | None
     legend: Legend
     counts: dict[int, int] = field(default_factory=dict)  # the polygons of each class, so far
+    _taken: int = 0  # bytes of them
 
     @contextmanager
     def open(self) -> Iterator[Callable[[Polygons], None]]:
         """GDAL draws batches from a stream, so it has a thread of its own."""
-        waiting: queue.Queue[Polygons | None] = queue.Queue(_WAITING_BATCHES)
-
-        def put(batch: Polygons | None) -> None:
-            while not writing.done():
-                with suppress(queue.Full):
-                    return waiting.put(batch, timeout=0.1)
-            return writing.result()
+        waiting: SimpleQueue[Polygons | None] = SimpleQueue()
+        sent = 0
 
         def emit(batch: Polygons) -> None:
+            nonlocal sent
+            while sent - self._taken > _WAITING_BYTES and not writing.done():
+                wait([writing], timeout=0.005)
+            if writing.done():
+                writing.result()  # it has failed
             if len(batch.classes):
                 _check_size(batch)
-                put(batch)
+                waiting.put(batch)
+                sent += batch.wkb.nbytes
 
         with catch_warnings(), ThreadPoolExecutor(1, thread_name_prefix="gpuhist") as pool:
             filterwarnings("ignore", "'crs' was not provided")
@@ -57,7 +59,7 @@ class Layer:
             try:
                 yield emit
             finally:
-                put(None)
+                waiting.put(None)
             writing.result()
 
     def _write(self, batches: Iterator[Polygons]) -> None:
@@ -92,6 +94,7 @@ class Layer:
     def _columns(self, batch: Polygons) -> list[Any]:
         import pyarrow as pa
 
+        self._taken += batch.wkb.nbytes
         kinds, places, counts = np.unique(batch.classes, return_inverse=True, return_counts=True)
         for kind, count in zip(kinds.tolist(), counts.tolist(), strict=True):
             self.counts[kind] = self.counts.get(kind, 0) + count

@@ -13,11 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuhist.backends.cpu.jit import inlined, kernel
+from gpuhist.backends.cpu.jit import kernel
 from gpuhist.core.blocks import HostArray
 from gpuhist.maps.patches.labelling import NODATA, root
 
 _END = -1
+_DENSE = 1 << 16  # classes that lie no further apart need no sorting
 
 
 class Graph(NamedTuple):
@@ -46,7 +47,7 @@ def settle(graph: Graph, is_open: HostArray, least: int) -> tuple[HostArray, Gra
     sizes[classes == NODATA] = least
     lists = _Lists(*_linked(graph.borders, len(sizes)))
     waits = is_open.copy()
-    roots = _take_turns(classes, sizes, graph.borders, *lists, waits, least)
+    roots = _take_turns(_ranks(classes), sizes, waits, graph.borders, lists, least)
 
     is_root = roots == np.arange(len(roots))
     is_left = is_root & waits & (sizes < least)
@@ -58,8 +59,16 @@ def settle(graph: Graph, is_open: HostArray, least: int) -> tuple[HostArray, Gra
     return numbers, Graph(
         classes=np.concatenate([classes[left], final_classes]),
         sizes=np.concatenate([sizes[left], np.full(len(final_classes), least)]),
-        borders=_borders_of(left, numbers, graph.borders, lists.first, lists.following),
+        borders=_borders_of(left, numbers, graph.borders, lists.first, lists.following).copy(),
     )
+
+
+def _ranks(classes: HostArray) -> HostArray:
+    """Small numbers in the classes' order. That of nodata is never used."""
+    classes = classes.clip(min=classes.min(initial=classes.max(), where=classes != NODATA))
+    if int(classes.max()) - int(classes.min()) > _DENSE:
+        return np.unique(classes, return_inverse=True)[1].astype(np.uint32)
+    return np.asarray(classes - classes.min(), np.uint32)
 
 
 @kernel
@@ -77,98 +86,72 @@ def _linked(borders: HostArray, count: int) -> tuple[HostArray, HostArray, HostA
 
 @kernel
 def _take_turns(
-    classes: HostArray,
+    ranks: HostArray,
     sizes: HostArray,
-    borders: HostArray,
-    first: HostArray,
-    last: HostArray,
-    following: HostArray,
     waits: HostArray,
+    borders: HostArray,
+    lists: _Lists,
     least: int,
 ) -> HostArray:
     """Returns the patch that each has joined. Updates the sizes, lists and `waits` of those."""
-    count = len(classes)
-    parents, stack = np.arange(count, dtype=np.uint32), np.empty(count, np.uint32)
-    # A patch's neighbours, the border with each, and where each is in that list.
-    around, shared = np.empty(count, np.uint32), np.empty(count, np.int64)
-    places = np.zeros(count, np.uint32)
+    (first, last, following), count = lists, len(ranks)
+    parents, due = np.empty(count, np.uint32), np.empty(count, np.uint32)
+    pending, highest = 0, 0
+    for patch in range(count):
+        parents[patch] = due[pending] = patch
+        pending, highest = pending + int(sizes[patch] < least), max(highest, ranks[patch])
+    stack, around = np.empty(count, np.uint32), np.empty(len(following), np.uint32)
+    votes = np.zeros(highest + 1, np.int64)
 
-    # Rounds of doubling size, so that a patch seldom finds a smaller neighbour and starts again.
-    due, bound = np.flatnonzero(sizes < least), 1
-    while len(due):
-        kept, bound = 0, 2 * bound
-        for start in due:
+    # Rounds of doubling size, so that a patch seldom meets a smaller one and must start again.
+    bound = 1
+    while pending:
+        kept, bound = 0, min(2 * bound, least)
+        for start in due[:pending]:
             stack[0], depth = start, int(sizes[start] < bound)
             while depth:
                 patch = stack[depth - 1]
-                if parents[patch] != patch or waits[patch] or sizes[patch] >= min(bound, least):
+                if (parents[patch] != patch) | waits[patch] | (sizes[patch] >= bound):
                     depth -= 1
                     continue
 
-                found, smallest, entry = 0, patch, first[patch]
+                found, best, earlier, entry = 0, 0, patch, first[patch]
                 while entry != _END:
-                    border, end = np.uint32(entry >> 1), np.uint32(entry & 1)
-                    other = root(parents, borders[border, end])
-                    place = places[other]
-                    if place < found and around[place] == other:
-                        shared[place] += borders[border, 2]
-                    elif other != patch:
-                        around[found], shared[found] = other, borders[border, 2]
-                        places[other] = found
-                        found += 1
-                        if _goes_first(other, smallest, sizes, classes):
-                            smallest = other
-                    entry = following[np.uint32(entry)]
+                    border = np.uint32(entry >> 1)
+                    other = root(parents, borders[border, np.uint32(entry & 1)])
+                    rank, entry = ranks[other], following[np.uint32(entry)]
+                    if sizes[other] - (rank < ranks[patch]) < sizes[patch]:
+                        earlier = other
+                        break
+                    around[np.uint32(found)], found = other, found + (other != patch)
+                    votes[rank] += borders[border, 2] * (other != patch)
+                    best = max(best, votes[rank] * (highest + 1) + highest - rank)
 
+                chosen, alike = highest - best % (highest + 1), 0
+                for other in around[:found]:
+                    votes[ranks[other]], around[np.uint32(alike)] = 0, other
+                    alike += ranks[other] == chosen
+                if earlier != patch:
+                    waits[patch], stack[depth] = waits[earlier], earlier
+                    depth += 1
+                    continue
                 if not found:
                     sizes[patch] = least  # it has nothing to join
-                elif smallest == patch:
-                    chosen = _commonest(around, shared, found, classes)
-                    for place in range(found):
-                        other = around[place]
-                        if classes[other] == chosen:
-                            parents[patch] = other
-                            waits[other] |= waits[patch]
-                            sizes[other] = min(sizes[other] + sizes[patch], least)
-                            if sizes[other] < least:
-                                following[last[other]], last[other] = first[patch], last[patch]
-                            patch = other
-                elif waits[smallest]:
-                    waits[patch] = True
-                else:
-                    stack[depth] = smallest
-                    depth += 1
-            if parents[start] == start and not waits[start] and sizes[start] < least:
-                due[kept] = start
-                kept += 1
-        due = due[:kept]
+                for other in around[:alike]:
+                    if (other != patch) & (parents[other] == other):
+                        parents[patch] = other
+                        waits[other] |= waits[patch]
+                        sizes[other] = min(sizes[other] + sizes[patch], least)
+                        following[last[other]], last[other] = first[patch], last[patch]
+                        patch = other
+                depth -= 1
+            due[kept] = start
+            kept += (parents[start] == start) & (not waits[start]) & (sizes[start] < least)
+        pending = kept
 
     for patch in range(count):
         parents[patch] = root(parents, patch)
     return parents
-
-
-@inlined
-def _goes_first(one: int, other: int, sizes: HostArray, classes: HostArray) -> bool:
-    tied = sizes[one] == sizes[other]
-    return bool((sizes[one] < sizes[other]) | (tied & (classes[one] < classes[other])))
-
-
-@inlined
-def _commonest(around: HostArray, shared: HostArray, found: int, classes: HostArray) -> int:
-    """The class with the longest border. Uses up `shared`."""
-    chosen, longest = 0, 0
-    for place in range(found):
-        if not shared[place]:
-            continue
-        kind, length = classes[around[place]], 0
-        for later in range(place, found):
-            counted = shared[later] * (classes[around[later]] == kind)
-            length += counted
-            shared[later] -= counted
-        if length > longest or (length == longest and kind < chosen):
-            chosen, longest = kind, length
-    return chosen
 
 
 @kernel
@@ -189,4 +172,4 @@ def _borders_of(
                     count += 1
                 kept[rows[other], 2] += borders[entry >> 1, 2]
             entry = following[entry]
-    return kept[:count].copy()
+    return kept[:count]

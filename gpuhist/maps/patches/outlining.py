@@ -2,7 +2,7 @@
 the others are held until their patch has ended."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -110,13 +110,16 @@ class _Joining:
         self._ground, self._emit, self._seams = ground, emit, Seams()
         self._held: list[Chains] = []  # row by row, so that old ones are seldom copied
 
-    def add(self, row: Sequence[_Outlined]) -> None:
-        for outlined in row:
+    def add(self, cells: Iterable[_Outlined]) -> None:
+        pieces, cut = [], []
+        for outlined in cells:
             self._emit(outlined.finished)
-        joined = self._seams.join([outlined.pieces for outlined in row])
+            pieces.append(outlined.pieces)
+            cut.append(outlined.chains)
+        joined = self._seams.join(pieces)
         classes, is_open = joined.classes, joined.is_open
         new = [
-            *(cell.chains.renumbered(to) for cell, to in zip(row, joined.of_cells, strict=True)),
+            *map(Chains.renumbered, cut, joined.of_cells),
             *along(joined.across, classes, across=True),
             *along(joined.down, classes, across=False),
         ]

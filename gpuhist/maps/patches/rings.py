@@ -66,7 +66,12 @@ def _linked(
     for patch in range(len(bounds) - 1):
         first, last = bounds[patch], bounds[patch + 1]
         for chain in range(first, last):
-            after = first + np.searchsorted(corners[first:last], targets[chain])
+            after, beyond = first, last
+            while after < beyond:  # Numba's searchsorted would import SciPy
+                middle = (after + beyond) // 2
+                after, beyond = (
+                    (middle + 1, beyond) if corners[middle] < targets[chain] else (after, middle)
+                )
             turn = _turn(points, ends[chain] - 2, begins[after])
             if turn < 0 and after + 1 < last and corners[after + 1] == targets[chain]:
                 after += 1  # the patch touches itself here, so turn right

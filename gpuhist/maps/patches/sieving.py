@@ -5,9 +5,10 @@ are settled a row of cells at a time. In the second, the drafts are filled in an
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,7 +47,7 @@ class _Unsettled(NamedTuple):
 
 
 class _Written(NamedTuple):
-    cell: Window
+    stripe: Window
     counts: Counter[int]
     thinned: HostArray
 
@@ -75,7 +76,7 @@ def write_sieved(
     def receive(message: Any) -> None:
         if isinstance(message, _Written):
             counts.update(message.counts)
-            thinned[message.cell.thinned(step).slices] = message.thinned
+            thinned[message.stripe.thinned(step).slices] = message.thinned
         else:
             sink.receive(message)
 
@@ -87,7 +88,7 @@ def write_sieved(
         writing = _Writing(cells, drafting, settling.finish(), sink.encoder, map_format, step)
         if tasks:
             runner.stream(writing, tasks, progress("Writing", pixels), receive)
-    return Sieved({kind: n for kind, n in sorted(counts.items()) if n and kind != NODATA}, thinned)
+    return Sieved({kind: n for kind, n in sorted(counts.items()) if n}, thinned)
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,9 @@ class _Drafting:
         borders = _borders(*runs, found.contacts, found.classes, sizes < least)
         numbers, graph = settle(Graph(found.classes, sizes, borders), found.reaches_a_side(), least)
         lengths, patches = _merged_runs(*runs, numbers)
-        draft = _Draft(lengths, patches.astype(np.min_scalar_type(max(len(graph.classes), 256))))
+        draft = _Draft(
+            lengths.copy(), patches.astype(np.min_scalar_type(max(len(graph.classes), 256)))
+        )
         pieces = Pieces(cell, graph.classes, found.sides.renumbered(numbers))
         return draft, _Unsettled(pieces, graph)
 
@@ -125,7 +128,8 @@ class _Settling:
         self._left = Graph(classes=none, sizes=none, borders=np.empty((0, 3), np.int32))
         self._moves: list[tuple[HostArray, dict[Window, HostArray]]] = []  # for each row
 
-    def add(self, row: Sequence[_Unsettled]) -> None:
+    def add(self, cells: Iterable[_Unsettled]) -> None:
+        row = list(cells)
         joined = self._seams.join([unsettled.pieces for unsettled in row])
         classes, sizes, borders = joined.classes, np.zeros(len(joined.classes), np.int64), []
         graphs = [self._left, *(unsettled.graph for unsettled in row)]
@@ -170,21 +174,28 @@ class _Writing:
 
     def __call__(self, task: Window, channel: Channel) -> None:
         with self.encoder.open(channel.send) as write:
-            for cell, draft in self._drafts(task):
+            for _, row in groupby(self._drafts(task), key=lambda pair: pair[0].top):
                 channel.check()
-                classes = self.verdicts.classes[self.verdicts.places[cell]]
-                valid = classes != NODATA
-                values = np.where(valid, classes, self.map_format.nodata or 0)
-                plane, sizes = _painted(*draft, values.astype(self.map_format.dtype), cell.shape)
-                planes = [plane]
-                if self.map_format.masked:
-                    planes.append(_painted(*draft, valid.astype(np.uint8), cell.shape)[0])
-                write(cell, planes)
-                counts = Counter(
-                    {int(c): int(sizes[classes == c].sum()) for c in np.unique(classes)}
-                )
-                channel.send(_Written(cell, counts, plane[cell.every(self.step)].copy()))
-                channel.advance(cell.size)
+                counts: Counter[int] = Counter()
+                painted = {cell: self._planes(cell, draft, counts) for cell, draft in row}
+                stripe = Window.around(list(painted))
+                planes = [np.hstack(parts) for parts in zip(*painted.values(), strict=True)]
+                write(stripe, planes)
+                channel.send(_Written(stripe, counts, planes[0][stripe.every(self.step)].copy()))
+                channel.advance(stripe.size)
+
+    def _planes(self, cell: Window, draft: _Draft, counts: Counter[int]) -> list[HostArray]:
+        """The cell's values, and its mask if the format has one. Adds its pixels to `counts`."""
+        used, places = np.unique(self.verdicts.places[cell], return_inverse=True)
+        classes = self.verdicts.classes[used]
+        valid = classes != NODATA
+        values = np.where(valid, classes, self.map_format.nodata or 0).astype(self.map_format.dtype)
+        plane, sizes = _painted(*draft, values[places], cell.shape)
+        totals = np.bincount(places, sizes).astype(np.int64)
+        counts.update(dict(zip(classes[valid].tolist(), totals[valid].tolist(), strict=True)))
+        if not self.map_format.masked:
+            return [plane]
+        return [plane, _painted(*draft, valid.astype(np.uint8)[places], cell.shape)[0]]
 
     def _drafts(self, task: Window) -> Iterator[tuple[Window, _Draft]]:
         if (kept := self.drafting.drafts) is not None:
@@ -216,7 +227,9 @@ def _borders(
 ) -> HostArray:
     """Where two classes meet, and one of the patches is small."""
     # The sum of two patches' weights is positive for just those borders.
-    weights = np.where(classes == NODATA, -1, is_small).astype(np.int8)
+    weights = np.empty(len(classes), np.int8)
+    for patch in range(len(classes)):
+        weights[patch] = -1 if classes[patch] == NODATA else is_small[patch]
     borders, count = np.empty((len(contacts) + len(patches), 3), np.int32), np.uint32(0)
     for contact in range(len(contacts)):
         upper = np.uint32(patches[np.uint32(contacts[contact, 0])])
@@ -247,7 +260,7 @@ def _merged_runs(
         ends = (end == row_end) | (following != number)
         count, begun = np.uint32(count + ends), end if ends else begun
         row_end += width if end == row_end else 0
-    return lengths[:count].copy(), merged[:count]
+    return lengths[:count], merged[:count]
 
 
 @kernel

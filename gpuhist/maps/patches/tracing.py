@@ -31,7 +31,8 @@ class Chains(NamedTuple):
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def where(self, wanted: HostArray) -> "Chains":
-        points = _picked(self.points, self.lengths, wanted)
+        points = np.empty((self.lengths[wanted].sum(), 2), np.int32)
+        _pick(self.points, self.lengths, wanted, points)
         return Chains(self.patches[wanted], self.lengths[wanted], points)
 
     def renumbered(self, numbers: HostArray) -> "Chains":
@@ -63,15 +64,14 @@ def along(seam: Seam, classes: HostArray, across: bool) -> list[Chains]:
 
 
 @kernel
-def _picked(points: HostArray, lengths: HostArray, wanted: HostArray) -> HostArray:
-    picked, start, count = np.empty((lengths[wanted].sum(), 2), np.int32), 0, 0
+def _pick(points: HostArray, lengths: HostArray, wanted: HostArray, picked: HostArray) -> None:
+    start, count = 0, 0
     for chain in range(len(lengths)):
         if wanted[chain]:
             for point in range(start, start + lengths[chain]):
                 picked[count, 0], picked[count, 1] = points[point, 0], points[point, 1]
                 count += 1
         start += lengths[chain]
-    return picked
 
 
 @kernel
