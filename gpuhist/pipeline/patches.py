@@ -42,7 +42,7 @@ def sieve_map(
     parse_area(settings.min_area)
     check_output(target, images, overwrite, resume=False)
     class_map = open_class_map(images)
-    raster, map_format = class_map.source.raster, _format_of(class_map)
+    raster, map_format = class_map.source.raster, _format_of(class_map, target)
     least = least_pixels(settings.min_area, raster)
     with output(target, map_format, Snapshot(images, raster), overwrite=overwrite) as (sink, _):
         sieved = write_sieved(
@@ -68,7 +68,7 @@ def scratch_for(target: str) -> Path | None:
     return None if is_remote(target) else Path(target).parent
 
 
-def _format_of(class_map: ClassMap) -> MapFormat:
+def _format_of(class_map: ClassMap, target: str) -> MapFormat:
     """The map's own type and nodata. Whole numbers that are stored as floats become integers."""
     raster, selection = class_map.source.raster, class_map.selection
     dtype = selection.working_dtype(raster.dtype)
@@ -79,7 +79,11 @@ def _format_of(class_map: ClassMap) -> MapFormat:
     for nodata in declared:
         if (marked := replace(plain, nodata=nodata)).nodata is not None:  # the type can hold it
             return marked
-    return replace(plain, masked=raster.masked or selection.alpha is not None)
+    masked = raster.masked or selection.alpha is not None
+    if masked and suffix(target) == ".zarr":  # whose readers know only a fill value
+        wider = np.dtype(f"i{min(2 * dtype.itemsize, 8)}")
+        return replace(plain, dtype=wider, nodata=np.iinfo(wider).min)
+    return replace(plain, masked=masked)
 
 
 def _recounted(legend: Legend, counts: dict[int, int]) -> Legend:

@@ -52,7 +52,9 @@ def label(block: Block) -> Labelled:
         valid = None
     if valid is not None:
         inside |= valid[:, 1:] != valid[:, :-1]
-    starts = _places(np.packbits(begins, bitorder="little").view("<u8"), np.count_nonzero(begins))
+    starts = _places(
+        np.packbits(begins, bitorder="little").view("<u8"), int(np.count_nonzero(begins))
+    )
     classes = values.ravel().take(starts[:-1]).astype(np.int64)
     if valid is not None:
         classes[~valid.ravel().take(starts[:-1])] = NODATA

@@ -84,11 +84,12 @@ class Layer:
             if driver == "GPKG" and (style := qml(sorted(self.counts), self.legend)):
                 table = pa.Table.from_pylist([_style_row(self.name, style)])
                 pyogrio.write_arrow(table, self.path, layer="layer_styles", driver=driver)
-            # GDAL only logs a failure to close the file.
-            written = pyogrio.read_info(self.path, self.name, force_feature_count=True)
+            # GDAL only logs a failure to close the file, so look for the last polygon.
+            before_last = max(0, sum(self.counts.values()) - 1)
+            last = pyogrio.raw.read(self.path, self.name, skip_features=before_last)[2]
         except RuntimeError as error:  # as are all of pyogrio's
             raise OSError(str(error)) from None
-        if written["features"] != sum(self.counts.values()):
+        if self.counts and not len(last):
             raise OSError("some polygons were not stored")
 
     def _columns(self, batch: Polygons) -> list[Any]:
