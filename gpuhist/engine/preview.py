@@ -52,6 +52,7 @@ class Preview:
         self.step, self.valid = step, block.validity()
         self.pixels: HostArray = block.pixels
         bands, self._used = selection.bands + selection.shown, len(selection.bands)
+        self.bands = bands  # the image's, from 0, in the order of `pixels`
         colors = color_bands(raster.roles)
         if not (colors and set(colors) <= set(bands)):
             colors = bands if self._used == 3 else None

@@ -1,8 +1,12 @@
 """Drawing on Matplotlib axes."""
 
+import unicodedata
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import font_manager
+from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from gpuhist.core.blocks import HostArray, ceil_div
@@ -10,6 +14,7 @@ from gpuhist.core.blocks import HostArray, ceil_div
 _INK = "#30343b"
 _BARS = 256
 DOTS = 6000
+_MOST_NAMED, _MOST_TICKS, _LONGEST_NAME = 12, 16, 28
 _QUANTITY = {
     "gray": "value",
     "distance": "distance from the mean, in levels",
@@ -67,13 +72,15 @@ def draw_clusters(
     colors: HostArray,
     dots: HostArray,
     dot_colors: HostArray | None,
+    labels: Sequence[int] | None = None,
 ) -> None:
     """In the two coordinates, which are rows, along which the centres differ most."""
     y, x = np.argsort(centers.var(axis=1), kind="stable")[-2:]
     shades, fills = "#9aa0a6" if dot_colors is None else dot_colors / 255, colors / 255
     ax.scatter(dots[x], dots[y], s=5, color=shades, alpha=0.7, linewidths=0)
     ax.scatter(centers[x], centers[y], s=170, color=fills, edgecolors=_INK, zorder=3)
-    for label, (across, up, fill) in enumerate(zip(centers[x], centers[y], fills, strict=True), 1):
+    labels = labels or range(1, len(fills) + 1)
+    for label, across, up, fill in zip(labels, centers[x], centers[y], fills, strict=True):
         ink = "white" if fill.mean() < 0.5 else "black"
         ax.text(
             across,
@@ -86,6 +93,46 @@ def draw_clusters(
             zorder=4,
         )
     ax.set(xlabel=names[x], ylabel=names[y])
+
+
+def draw_signatures(
+    ax: Any, means: HostArray, colors: HostArray, numbers: Sequence[int], names: Sequence[str]
+) -> None:
+    """`means` are `(class, band)`, and the bands have these numbers and names."""
+    few = len(numbers) <= _MOST_TICKS
+    line = {"marker": "o" if few else "", "markeredgecolor": _INK, "markeredgewidth": 0.5}
+    width = 2 if len(means) <= _MOST_NAMED else 0.7
+    for signature, color in zip(means, colors / 255, strict=True):
+        ax.plot(signature, color=_INK, linewidth=width + 0.6, alpha=0.4)  # pale lines need an edge
+        ax.plot(signature, color=color, linewidth=width, markersize=3 * width, **line)
+    places = range(0, len(numbers), ceil_div(len(numbers), _MOST_TICKS))
+    ticks = [_caption(numbers[place], names[place]) for place in places]
+    slant = {"rotation": 30, "ha": "right"} if len(ticks) * max(map(len, ticks)) > 80 else {}
+    ax.set_xticks(places, ticks, parse_math=False, **slant)
+    ax.set(xlabel="band", ylabel="mean value")
+
+
+def draw_key(
+    ax: Any, labels: Sequence[int], names: Sequence[str] | None, colors: HostArray
+) -> None:
+    """Beside the axes, if the classes have names and are few."""
+    if not names or len(names) > _MOST_NAMED:
+        return
+    swatches = [Patch(facecolor=color, edgecolor=_INK, linewidth=0.5) for color in colors / 255]
+    captions = list(map(_caption, labels, names))
+    place = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+    for text in ax.legend(swatches, captions, frameon=False, fontsize="small", **place).texts:
+        text.set_parse_math(False)
+
+
+def _caption(number: int, name: str) -> str:
+    """The number alone where Matplotlib would garble the name. The page's tables have it."""
+    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    for letter in name:
+        if not font.get_char_index(ord(letter)) or unicodedata.bidirectional(letter) in ("R", "AL"):
+            return str(number)
+    short = name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
+    return f"{number} {short}".strip()
 
 
 def draw_convergence(ax: Any, history: HostArray) -> None:
