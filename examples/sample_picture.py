@@ -14,7 +14,7 @@ def main(output: str):
     figure = Figure(figsize=(12, 3.9), layout="constrained")
     photo, classes, clusters = figure.subplots(1, 3)
     photo.imshow(image)
-    classes.imshow(labels, cmap="viridis", interpolation="nearest")
+    classes.imshow(model.colors[labels - 1], interpolation="nearest")
     model.plot(clusters)
     photo.set(title="The sample", xticks=[], yticks=[])
     classes.set(title="Its five classes", xticks=[], yticks=[])

@@ -1,5 +1,7 @@
 import csv
 import html.parser
+import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from rasterio import Affine
 
 import gpuhist
 from gpuhist.results.classes import spreadsheet
+from gpuhist.results.reporting import _without_folders
 from tests.images import scene, write
 
 
@@ -28,11 +31,11 @@ class Page(html.parser.HTMLParser):
 @pytest.mark.parametrize(
     ("bands", "dtype", "options", "pictures"),
     [
-        (3, "u1", {}, 5),
-        (3, "u2", {"method": "exg", "k": 1}, 4),
+        (3, "u1", {"solver": "lloyd"}, 6),
+        (3, "u2", {"method": "exg", "k": 1}, 5),
         (1, "f4", {"solver": "lloyd"}, 5),
-        (2, "u1", {}, 5),
-        (3, "u1", {"method": "distance", "k": 24}, 5),  # with the classes again, in contrast
+        (2, "u1", {}, 6),
+        (3, "u1", {"method": "distance", "k": 24}, 5),
     ],
 )
 def test_one_page_that_needs_nothing_else(tmp_path, bands, dtype, options, pictures):
@@ -45,8 +48,9 @@ def test_one_page_that_needs_nothing_else(tmp_path, bands, dtype, options, pictu
         made.report(tmp_path / "report.html")
         page = Page(tmp_path / "report.html")
         assert {link[:22] for link in page.links} == {"data:image/png;base64,"}
-        assert len(page.links) == pictures
+        assert len(page.links) == pictures + result.model.k
         assert name in page.text
+        assert tmp_path.name not in page.text
         assert not {"script", "i"} & set(page.tags)
         assert all(f"{count:,}" in page.text for count in result.counts)
     assert "<i>" not in result._repr_html_()
@@ -78,6 +82,54 @@ def test_ground_area_or_the_reason_for_none(tmp_path, cli, crs, transform, area)
             if area
             else not row["area_m2"]
         )
+
+
+def reported(result, folder):
+    result.report(folder / "report.html")
+    return Page(folder / "report.html")
+
+
+def test_only_the_exact_solvers_own_cuts_are_called_the_best(tmp_path):
+    fitted = gpuhist.fit(scene(), 3, method="gray")
+    edited = json.loads(fitted.to_json())
+    edited["thresholds"][0] += 0.25
+    merged = replace(fitted, centers=fitted.centers[:2], sizes=fitted.sizes[:2])
+    for model, said in [
+        (fitted, "least squared error"),
+        (gpuhist.Model.from_json(json.dumps(edited)), "were edited"),
+        (replace(merged, _numbering=(1, 2, 1)), "merged"),
+    ]:
+        result = gpuhist.segment_file(scene(), tmp_path / "a.tif", model=model, overwrite=True)
+        text = reported(result, tmp_path).text
+        assert said in text
+        assert ("least squared error" in text) == (model is fitted)
+
+
+def test_names_stay_text_and_notes_name_no_folders(tmp_path):
+    (folder := tmp_path / "my client, v1.2 ").mkdir()
+    names = ("<script>$x^$", "森林", "ماء")
+    model = replace(gpuhist.fit(scene(), 3), names=names, _numbering=(10, 20, 255))
+    result = gpuhist.segment_file(write(folder / "a.tif", scene()), folder / "b.tif", model=model)
+    page = reported(replace(result, notes=(f"See {folder}/a.tif and /my client/c.gpkg",)), folder)
+    assert all(
+        f"{label} {name}" in page.text for label, name in zip((10, 20, 255), names, strict=True)
+    )
+    assert "script" not in page.tags
+    assert "See a.tif and c.gpkg" in page.text
+    assert "client" not in page.text
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("the stack of /a/b c/d.tif and 2 more", "the stack of d.tif and 2 more"),
+        ("/a/b.zarr/0/rgb", "b.zarr/0/rgb"),
+        ("/vsizip//a/b.zip/c.tif has 3 m/px, and 1 / 2", "c.tif has 3 m/px, and 1 / 2"),
+        (r"C:\Users\A B\c.tif (s3://d/e/f.tif)", "c.tif (f.tif)"),
+    ],
+)
+def test_paths_become_names(text, wanted):
+    assert _without_folders(text, ["/a/b.zarr/0/rgb"]) == wanted
 
 
 def test_text_stays_text_in_spreadsheets():
