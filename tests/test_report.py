@@ -65,7 +65,7 @@ def test_one_page_that_needs_nothing_else(tmp_path, bands, dtype, options, pictu
         ("EPSG:2263", Affine(10, 0, 1e6, 0, -10, 2e5), (12000 / 3937) ** 2),  # US survey feet
         ("EPSG:4326", Affine(1e-5, 0, 10, 0, -1e-5, 60), 1.11412 * 0.55800),  # metres a degree
         ("EPSG:3857", Affine(1, 0, 0, 0, -1, 8399738), 0.25084),  # at 60 degrees north
-        ("EPSG:4326", Affine(0.2, 0, 10, 0, -0.2, 60), None),
+        ("EPSG:4326", Affine(0.2, 0, 10, 0, -0.2, 60) @ Affine.rotation(10), None),
         (None, Affine(0.5, 0, 5e5, 0, -0.5, 54e5), None),
     ],
 )

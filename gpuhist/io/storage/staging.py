@@ -198,9 +198,9 @@ class Stage:
     def publish_file(self) -> None:
         """Move `file`, and any sidecar that was written for it, into place."""
         staged, remote = str(self.file), is_remote(self.target)
-        moves = {self.target: staged}
+        moves, present = {self.target: staged}, set(map(str, self.folder.iterdir()))
         for new, final in zip(sidecars.of(staged), sidecars.of(self.target), strict=True):
-            if Path(new).exists():
+            if new in present:
                 moves[final] = new
         if not remote:
             for new in moves.values():
