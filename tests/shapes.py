@@ -46,3 +46,12 @@ def odd_shapes(seed, size, count=12):
         lambda: shapely.MultiPolygon([star(6), star(9)]),
     ]
     return [makers[index % len(makers)]() for index in range(count)]
+
+
+def write_examples():
+    """The vectors that the manual speaks of, for an image of 256 pixels a side."""
+    frame([shapely.Point(120, 130).buffer(110)]).to_crs(4326).to_file("field.geojson")
+    plots = [shapely.box(x, 100, x + 40, 160) for x in (50, 100, 150)]
+    frame(plots, plot=["A", "B", "C"]).to_file("plots.gpkg")
+    places = shapely.points(np.random.default_rng(0).uniform(0, 256, (60, 2)))
+    frame(places, cover=["grass", "roof", "wood"] * 20).to_file("points.gpkg")

@@ -72,6 +72,20 @@ def test_any_format_in_any_crs(tmp_path, raster, name, crs):
     assert np.array_equal(placed(tmp_path / name, raster).inside(WHOLE), expected)
 
 
+def test_old_text_keys_and_curves(tmp_path):
+    plots = frame([shapely.box(1, 2, 5, 9)], id=[7], town=["Köln"])
+    plots.to_file(tmp_path / "a.shp", encoding="latin1")
+    (tmp_path / "a.cpg").unlink()
+    plots.to_file(tmp_path / "a.geojson")
+    plots.to_file(tmp_path / "a.gpkg", FID="id")
+    for name in ("a.shp", "a.geojson", "a.gpkg"):
+        columns = read_features(tmp_path / name, "zones").columns
+        assert (columns.column_names, columns["town"].to_pylist()) == (["id", "town"], ["Köln"])
+    (tmp_path / "a.csv").write_text('WKT,n\n"CURVEPOLYGON(CIRCULARSTRING(9 20,29 20,9 20))",1\n')
+    inside = placed(tmp_path / "a.csv", grid(tmp_path, crs=None, transform=None)).inside(WHOLE)
+    assert inside.sum() == pytest.approx(100 * np.pi, rel=0.01)
+
+
 def test_a_shape_far_larger_than_the_crs_and_longitudes_to_360(tmp_path, raster):
     world = frame([shapely.box(-179, -80, 179, 80)], Affine.identity(), 4326)
     assert placed(world, raster).inside(WHOLE).all()

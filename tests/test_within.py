@@ -5,6 +5,7 @@ import shapely
 import tifffile
 
 import gpuhist
+from gpuhist.io.read import source
 from tests.images import TRANSFORM, read, scene, write
 from tests.shapes import centres_in, frame
 
@@ -48,6 +49,22 @@ def test_tiles_outside_are_never_decoded(tmp_path):
         gpuhist.fit(image, 4, method="gray")
     gpuhist.segment_file(image, tmp_path / "m.tif", 4, method="gray", within=frame([FIELD]))
     assert np.array_equal(read(tmp_path / "m.tif"), expected_labels(method="gray")[CROP])
+
+
+def test_a_mosaic_of_several_blocks_with_a_mask(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "BLOCK_BYTES", 200_000)
+    image, clear = scene(*SIZE), np.tri(*SIZE, k=300, dtype=np.uint8)
+    halves = [
+        write(tmp_path / f"{x}.tif", image[:, x : x + 450], transform=place, **TILES)
+        for x, place in [(0, TRANSFORM), (450, TRANSFORM @ TRANSFORM.translation(450, 0))]
+    ]
+    options = {"method": "gray", "smooth": 5}
+    mask = write(tmp_path / "mask.tif", clear)
+    gpuhist.segment_file(halves, tmp_path / "m.tif", 4, within=frame([FIELD]), mask=mask, **options)
+    expected = gpuhist.segment(image, 4, mask=centres_in(FIELD, SIZE) & (clear > 0), **options)
+    assert np.array_equal(read(tmp_path / "m.tif"), expected[CROP])
+    with pytest.raises(gpuhist.InputError, match="nothing in"):
+        gpuhist.fit(halves, within=frame([FIELD]).translate(1e4))
 
 
 def test_a_rerun_sees_a_change_deep_in_the_shapes(tmp_path):

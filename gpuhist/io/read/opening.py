@@ -95,14 +95,15 @@ def open_to_count(inputs: Inputs, settings: Settings) -> list[Source]:
     """One image if the inputs make one, so that overlaps count once; otherwise separate ones."""
     parts = _open_parts(inputs, settings)
     try:
-        return [finished(_joined(parts, settings), settings)]
+        whole = _joined(parts, settings)
     except GridError as error:
         if len(parts) == 1 or settings.stack:
             raise
         if all(part.raster.georeference.transform for part in parts):
             cause = str(error).partition(";")[0]
             warnings.warn(f"Counted as separate images: {cause}", Notice, stacklevel=4)
-    return [finished(_joined([part], settings), settings) for part in parts]
+        return [finished(_joined([part], settings), settings) for part in parts]
+    return [finished(whole, settings)]
 
 
 def _open_parts(inputs: Inputs, settings: Settings, as_colors: bool = True) -> list[Source]:

@@ -19,7 +19,12 @@ from gpuhist.io.storage.access import filesystem
 
 _FORMATS = "gpkg|shp|geojson|geojsonl|json|fgb|gml|kml|kmz|gpx|sqlite|gdb|zip|tab|mif|dxf|csv"
 _FILE_AND_LAYER = re.compile(rf"(.+\.(?:{_FORMATS}))(?:/([^/]+))?", re.IGNORECASE)
-_COMPANIONS = {".shp": (".shx", ".dbf", ".prj", ".cpg"), ".tab": (".dat", ".map", ".id")}
+_COMPANIONS = {
+    ".shp": (".shx", ".dbf", ".prj", ".cpg"),
+    ".tab": (".dat", ".map", ".id"),
+    ".mif": (".mid",),
+    ".csv": (".prj", ".csvt"),
+}
 _ROW_NUMBERS = ("", "fid", "ogc_fid", "objectid")  # what formats call a key that is not the user's
 _CSV_OPTIONS = {"X_POSSIBLE_NAMES": "x,lon*,easting", "Y_POSSIBLE_NAMES": "y,lat*,northing"}
 
@@ -149,13 +154,23 @@ def _read_layer(path: str, layer: str) -> tuple[HostArray, Any, str | None]:
     keyed, columns = raw.read_arrow(
         path, layer=layer, read_geometry=False, return_fids=True, **options
     )
-    if columns.num_columns > 1 and keyed["fid_column"].lower() in _ROW_NUMBERS:
+    key, *fields = columns.column_names
+    if fields and (key in fields or keyed["fid_column"].lower() in _ROW_NUMBERS):
         columns = columns.remove_column(0)
-    try:
-        columns.validate(full=True)
-    except pa.ArrowInvalid:
-        raise OSError("its text is not in the encoding that it declares") from None
+    columns = pa.table(list(map(_as_unicode, columns.columns)), columns.column_names)
     return shapely.from_wkb(geometries, on_invalid="fix"), columns, about["crs"]
+
+
+def _as_unicode(column: Any) -> Any:
+    """Text that declares no encoding and is not UTF-8 is Western, as old shapefiles are."""
+    import pyarrow as pa
+
+    try:
+        column.validate(full=True)
+    except pa.ArrowInvalid:
+        stored = column.cast(pa.binary()).to_pylist()
+        return pa.array([None if s is None else s.decode("cp1252", "replace") for s in stored])
+    return column
 
 
 def _of_frame(frame: Any, name: str) -> Features:
