@@ -175,3 +175,17 @@ def test_the_command_tells_of_matching_and_tabulates_change_by_zone(tmp_path, cl
     with (tmp_path / "change.csv").open() as file:
         rows = [(r["plot"], r["truth"], r["class"], r["area_m2"]) for r in csv.DictReader(file)]
     assert rows == [("a", "1", "2", "2.0"), ("b", "1", "2", "0.5"), ("b", "2", "1", "0.25")]
+
+
+def test_a_named_map_is_not_rematched(tmp_path):
+    image = write(tmp_path / "a.tif", np.uint8([[10, 10, 200, 200]]))
+    (tmp_path / "legend.csv").write_text("class,name\n1,water\n2,sand\n")
+    path = tmp_path / "map.tif"
+    gpuhist.segment_file(image, path, 2, classes=tmp_path / "legend.csv")
+    assert gpuhist.stats(path)["name"] == ["water", "sand"]
+    places = shapely.points([(0.5, 0.5), (3.5, 0.5)])
+    right, wrong = (frame(places, cover=names) for names in (["water", "sand"], ["sand", "water"]))
+    assert gpuhist.evaluate(path, right).accuracy == 1
+    found = gpuhist.evaluate(path, wrong)
+    assert (found.match, found.accuracy, found.classes) == ("none", 0, ["sand", "water"])
+    assert gpuhist.evaluate(path, wrong, match="one").accuracy == 1

@@ -81,8 +81,8 @@ def test_old_text_keys_and_curves(tmp_path):
     for name in ("a.shp", "a.geojson", "a.gpkg"):
         columns = read_features(tmp_path / name, "zones").columns
         assert (columns.column_names, columns["town"].to_pylist()) == (["id", "town"], ["Köln"])
-    (tmp_path / "a.csv").write_text('WKT,n\n"CURVEPOLYGON(CIRCULARSTRING(9 20,29 20,9 20))",1\n')
-    inside = placed(tmp_path / "a.csv", grid(tmp_path, crs=None, transform=None)).inside(WHOLE)
+    (tmp_path / "b.csv").write_text('WKT,n\n"CURVEPOLYGON(CIRCULARSTRING(9 20,29 20,9 20))",1\n')
+    inside = placed(tmp_path / "b.csv", grid(tmp_path, crs=None, transform=None)).inside(WHOLE)
     assert inside.sum() == pytest.approx(100 * np.pi, rel=0.01)
 
 

@@ -1,5 +1,7 @@
 import csv
 import json
+import subprocess
+import sys
 import warnings
 from contextlib import ExitStack
 
@@ -129,3 +131,27 @@ def test_a_cluster_gives_what_threads_give(tmp_path):
             found.append((table.to_dict(), scores.to_dict()))
             assert sum(done) == read(path).size * len(found)
     assert found[0] == found[1]
+
+
+@pytest.mark.parametrize(
+    ("absent", "told"), [("geopandas pandas", "Wrote"), ("pyogrio shapely pyarrow", "extra")]
+)
+def test_only_the_extra_is_needed(tmp_path, absent, told):
+    write(tmp_path / "map.tif", LABELS)
+    frame([shapely.box(0, 0, 9, 9)], plot=["a"]).to_file(tmp_path / "zones.shp")
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent.split()})); "
+    code += "from gpuhist.cli import main; main()"
+    command = [
+        sys.executable,
+        "-c",
+        code,
+        "stats",
+        "map.tif",
+        "--zones",
+        "zones.shp",
+        "-o",
+        "a.gpkg",
+    ]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert told in done.stderr
+    assert "Traceback" not in done.stderr
