@@ -67,6 +67,16 @@ def test_a_mosaic_of_several_blocks_with_a_mask(tmp_path, monkeypatch):
         gpuhist.fit(halves, within=frame([FIELD]).translate(1e4))
 
 
+@pytest.mark.parametrize("chunks", [None, 256])
+def test_a_data_array_keeps_its_shape(tmp_path, chunks):
+    rioxarray = pytest.importorskip("rioxarray")
+    with rioxarray.open_rasterio(write(tmp_path / "a.tif", scene(*SIZE)), chunks=chunks) as image:
+        labels = gpuhist.segment(image, 4, method="gray", within=frame([FIELD]).to_crs(3857))
+        assert np.array_equal(labels, expected_labels(method="gray"))
+    with pytest.raises(gpuhist.InputError, match="lacks a CRS"):
+        gpuhist.segment(scene(), within=frame([FIELD]))
+
+
 def test_a_rerun_sees_a_change_deep_in_the_shapes(tmp_path):
     image = write(tmp_path / "a.tif", scene())
     plots = [shapely.box(x, 10, x + 1, 90) for x in range(0, 200, 2)]

@@ -139,7 +139,8 @@ def test_a_cluster_gives_what_threads_give(tmp_path):
 def test_only_the_extra_is_needed(tmp_path, absent, told):
     write(tmp_path / "map.tif", LABELS)
     frame([shapely.box(0, 0, 9, 9)], plot=["a"]).to_file(tmp_path / "zones.shp")
-    code = f"import sys; sys.modules.update(dict.fromkeys({absent.split()})); "
+    code = "from importlib.machinery import PathFinder as P; find = P.find_spec; "
+    code += f"P.find_spec = lambda name, *a: None if name in {absent.split()} else find(name, *a); "
     code += "from gpuhist.cli import main; main()"
     command = [
         sys.executable,
