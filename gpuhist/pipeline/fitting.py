@@ -125,7 +125,7 @@ def solve(histogram: Histogram, settings: Settings, backend: Backend, name: str)
         strays = histogram.strays + histogram.total - int(kept.sum())
         histogram = Histogram(histogram._binning, Counts(kept, strays=strays))
     if k == "auto":
-        k = histogram._partitions(LARGEST_K, settings.space).best_k()
+        k = histogram._partitions(LARGEST_K, settings.space, plain=settings.iterates).best_k()
     if distinct < k and not settings.thresholds:
         raise too_few_values(name, distinct, k)
     bins = histogram._binning.scale.bins

@@ -164,7 +164,7 @@ class Histogram:
             raise OptionError(f"the space {space} applies to RGB, not to {self._binning.input}")
         return "rgb"
 
-    def _partitions(self, largest_k: int, space: str | None, plain: bool = True) -> Partitions:
+    def _partitions(self, largest_k: int, space: str | None, plain: bool) -> Partitions:
         """Colours are parted by k-means if `plain`, and else by the solver mixture."""
         if not self.counts.any():
             raise InputError("the histogram has no valid pixels")

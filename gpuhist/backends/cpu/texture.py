@@ -23,7 +23,7 @@ from gpuhist.core.texture import (
 _COLOR_SIDE, _ROUGHNESS_SIDE = 2 * COLOR_RADIUS + 1, 2 * ROUGHNESS_RADIUS + 1
 _STEP_BITS = 21  # hold a window's summed steps; the 11 above them hold their number
 _NODATA = -1  # as a brightness
-_STRIP = 1024  # columns whose running sums stay in the cache
+_STRIP = 2048  # columns whose running sums stay in the cache
 
 
 def texture_keys(block: Block) -> Array:
