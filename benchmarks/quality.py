@@ -1,6 +1,7 @@
 """Score each method against labelled images, beside scikit-learn's k-means and random forest."""
 
 import re
+from collections import defaultdict
 from pathlib import Path
 from typing import Annotated
 
@@ -12,13 +13,12 @@ from sklearn.ensemble import RandomForestClassifier
 
 import gpuhist
 from benchmarks.tables import Table, publish
-from gpuhist.backends import brought, cpu
-from gpuhist.core.blocks import Block
+from gpuhist.backends import cpu
+from gpuhist.core.blocks import Window
 from gpuhist.core.settings import Settings
 from gpuhist.io.meaning.validity import Selection
 from gpuhist.io.read.opening import open_image
 from gpuhist.methods.base import color_or_data_bands
-from gpuhist.pipeline.color_fit import train
 from gpuhist.solvers import color
 from gpuhist.solvers.clouds import Cloud
 
@@ -116,55 +116,43 @@ def unsupervised(image, truth, methods):
     return {name: scores_of(labels, truth) for name, labels in maps.items()}
 
 
-def sample_masks(truth):
-    """For each draw and class, patches that lie inside the class; or cut to it, where none fit."""
-    chance, radius, draws = np.random.default_rng(0), PATCH_SIDE // 2, [[] for _ in range(DRAWS)]
+def drawn_samples(truth):
+    """For each draw, the truth in a few patches of each class, and 0 elsewhere. Patches lie inside
+    their class; where none fits, they are cut to it."""
+    chance, radius = np.random.default_rng(0), PATCH_SIDE // 2
+    draws = np.zeros((DRAWS, *truth.shape), np.uint8)
     for label in range(1, truth.max() + 1):
         own = truth == label
         inner = binary_erosion(own, np.ones((3, 3)), iterations=radius)
         places = np.argwhere(inner if inner.any() else own)
-        for masks in draws:
-            mask = np.zeros(truth.shape, bool)
+        for samples in draws:
             for y, x in chance.choice(places, PATCHES):
-                mask[max(0, y - radius) : y + radius + 1, max(0, x - radius) : x + radius + 1] = 1
-            masks.append(mask & own)
+                patch = Window(y, x, y + 1, x + 1).grown(radius) & Window(0, 0, *truth.shape)
+                samples[patch.slices][own[patch.slices]] = label
     return draws
 
 
-def by_forest(image, masks):
-    samples = [image[mask] for mask in masks]
-    labels = np.repeat(range(1, len(samples) + 1), list(map(len, samples)))
-    forest = RandomForestClassifier(random_state=0).fit(np.vstack(samples), labels)
+def by_forest(image, samples):
+    forest = RandomForestClassifier(random_state=0).fit(image[samples > 0], samples[samples > 0])
     rows = image.reshape(-1, image.shape[2])
     whole_pixels = rows.view(f"V{rows[0].nbytes}").ravel()  # each is classified only once
     _, firsts, places = np.unique(whole_pixels, return_index=True, return_inverse=True)
-    return np.uint8(forest.predict(rows[firsts]))[places].reshape(image.shape[:2])
+    return forest.predict(rows[firsts])[places].reshape(samples.shape)
 
 
 def trained(image, truth):
-    draws, found = sample_masks(truth), {}
-    for method in ("color", "texture"):
-        counted = gpuhist.histogram(image, method=method)
-        values = brought(Block(image), cpu, counted._binning.scale.projection).pixels
-        models = (train(counted, [values[mask] for mask in masks]) for masks in draws)
-        found[method] = [as_numbered(m.predict(image, smooth=3), truth) for m in models]
-    found[FOREST] = [as_numbered(voted(by_forest(image, masks)), truth) for masks in draws]
+    found = defaultdict(list)
+    for samples in drawn_samples(truth):
+        for method in ("color", "texture"):
+            labels = gpuhist.segment(image, method=method, train=samples, smooth=3)
+            found[method].append(scores_of(labels, truth, match="none"))
+        found[FOREST].append(scores_of(voted(by_forest(image, samples)), truth, match="none"))
     return {name: np.mean(scores, axis=0) for name, scores in found.items()}
 
 
-def scores_of(labels, truth):
-    found = gpuhist.evaluate(labels, truth, ignore=0)
+def scores_of(labels, truth, match="one"):
+    found = gpuhist.evaluate(labels, truth, ignore=0, match=match)
     return [getattr(found, name) for name in SCORES]
-
-
-def as_numbered(labels, truth):
-    """The scores of a trained map, whose classes are not matched anew."""
-    found = gpuhist.evaluate(labels, truth, ignore=0)
-    table = np.zeros((truth.max(), truth.max()))
-    table[found.labels - 1] = found.table
-    right = table.diagonal()
-    unions = table.sum(axis=0) + table.sum(axis=1) - right
-    return [found.ari, found.nmi, right.sum() / table.sum(), (right / unions).mean()]
 
 
 def compared(title, by_image, baseline):

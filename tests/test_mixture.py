@@ -15,7 +15,8 @@ from gpuhist import Histogram, InputError, Model, OptionError
 from gpuhist.backends import cpu
 from gpuhist.backends.tallies import Counts
 from gpuhist.pipeline.color_fit import train
-from gpuhist.solvers import portable
+from gpuhist.solvers import mixture, portable
+from gpuhist.solvers.clouds import Cloud
 from tests import reference
 from tests.images import noise, scene
 
@@ -100,6 +101,14 @@ def test_no_class_is_empty(image, method, k):
     model = gpuhist.fit(image, k, method=method)
     assert model.sizes.min() > 0
     assert_array_equal(np.bincount(model.predict(image).ravel())[1:], model.sizes)
+
+
+def test_a_class_that_holds_only_the_mean_of_a_cell_is_not_left_empty(monkeypatch):
+    """Here the coarse copies have a point between the two far groups, where no pixel is."""
+    image = np.uint8([[0, 1, 254, 255]]).repeat(3).reshape(1, 4, 3)
+    cells = Cloud(cpu.embed(np.uint8([[0] * 3, [128] * 3, [255] * 3]), "opponent"), np.ones(3, int))
+    monkeypatch.setattr(mixture, "_coarser", lambda cloud, k: (cells, cells))
+    assert sorted(gpuhist.fit(image, 3).sizes) == [1, 1, 2]
 
 
 @pytest.mark.parametrize("bands", [2, 3, 4, 13])

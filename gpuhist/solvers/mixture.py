@@ -49,7 +49,8 @@ def solve(cloud: Cloud, k: int) -> tuple[Fit, HostArray]:
     best = _search(coarse, k, _TRUSTS[0])
     best = _improved(fine, clouds.moments(fine)[1], best.rows, best.trust, _FINE_STEPS)
     classes = classify(cloud, best.rows)
-    if not _all_occur(classes, cloud.weights, k):  # one held the means of cells, but no point
+    # A class may hold the mean of a cell, and yet none of its points.
+    if best.merit == -np.inf or not _all_occur(classes, cloud.weights, k):
         best = _search(cloud, k, _TRUSTS[0], starts=1)
         classes = classify(cloud, best.rows)
     return best, classes
