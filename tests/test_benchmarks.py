@@ -28,7 +28,12 @@ def run(*arguments):
 
 @pytest.mark.parametrize(
     "suites",
-    ["files small batch", "storage", "arrays lazy cluster memory huge", "crossovers predictors"],
+    [
+        "files small batch",
+        "storage maps",
+        "arrays lazy cluster memory huge",
+        "crossovers predictors",
+    ],
 )
 def test_each_suite_gives_a_table(tmp_path, suites):
     source = write(tmp_path / "photo.tif", scene(300, 400))

@@ -369,6 +369,18 @@ def test_a_full_disk_leaves_no_polygons(tmp_path, cli, ending):
     assert [path.name for path in tmp_path.iterdir()] == ["in.tif"]
 
 
+def test_the_journal_of_a_replaced_geopackage_goes_with_it(tmp_path):
+    target, labels = tmp_path / "out.gpkg", blobs((60, 60), 3, 2)
+    gpuhist.polygons(write(tmp_path / "in.tif", labels[:5], nodata=0), target)
+    with closing(sqlite3.connect(target)) as viewer:
+        viewer.executescript("PRAGMA journal_mode = WAL; CREATE TABLE notes (text)")
+        journal = (tmp_path / "out.gpkg-wal").read_bytes()
+    (tmp_path / "out.gpkg-wal").write_bytes(journal)
+    gpuhist.polygons(write(tmp_path / "in.tif", labels, nodata=0), target, overwrite=True)
+    assert not (tmp_path / "out.gpkg-wal").exists()
+    assert_outlined(target, labels, labels > 0)
+
+
 def test_progress_reaches_the_end(mosaic, tmp_path):
     done = {}
 

@@ -10,10 +10,13 @@ from gpuhist.io.storage.access import each, filesystem
 APPENDED = (".aux.xml", ".msk", ".ovr")
 _WORLD_FILES = {".png": (".pgw", ".pngw"), ".tif": (".tfw", ".tifw"), ".tiff": (".tfw", ".tiffw")}
 _ANY_FORMAT = ".wld"
+_JOURNALS = ("-wal", "-shm", "-journal")  # SQLite would play an old file's into a new one
 
 
 def of(path: str) -> list[str]:
     """The names that a file's sidecars may have."""
+    if suffix(path) == ".gpkg":
+        return [path + end for end in _JOURNALS]
     own = _WORLD_FILES.get(suffix(path))
     endings = (*own, _ANY_FORMAT) if own else ()
     stem = splitext(path)[0]
