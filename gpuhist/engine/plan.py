@@ -3,6 +3,7 @@
 import math
 
 from gpuhist.core.blocks import Window, ceil_div
+from gpuhist.io.read.ahead import READERS
 from gpuhist.io.read.source import Raster, Source
 
 LARGEST_TASK = 1 << 27  # pixels
@@ -18,7 +19,9 @@ def task_bytes(raster: Raster) -> int:
     one_block = rows * columns * (3 * raster.pixel_bytes + 8)
     # Counting holds the table of colours; writing, a few copies of a stripe.
     stripe = max(columns, min(raster.shape[1], _WIDEST_STRIPE)) * (1024 + 2 * rows) * 2
-    return one_block + max(100 * 10**6, stripe) + raster.reader_bytes
+    one_reader = 2 * rows * columns * raster.pixel_bytes + raster.reader_bytes
+    readers = READERS * one_reader if raster.reads_ahead else raster.reader_bytes
+    return one_block + max(100 * 10**6, stripe) + readers
 
 
 def task_shape(

@@ -47,11 +47,15 @@ STRICT = {"GDAL_ERROR_ON_LIBJPEG_WARNING": True, "GDAL_PNG_WHOLE_IMAGE_OPTIM": F
 class Dataset:
     """A rasterio dataset, opened on first use. Handles do not pickle, so each task has its own.
 
-    With `variable`, it is that variable of a NetCDF file.
+    With `variable`, it is that variable of a NetCDF file. `known` gathers what a server has said
+    of its files, so that the next dataset need not ask.
     """
 
-    def __init__(self, location: str, variable: str | None = None) -> None:
+    def __init__(
+        self, location: str, variable: str | None = None, known: dict[str, Any] | None = None
+    ) -> None:
         self._location, self._variable = location, variable
+        self._known = {} if known is None else known
         self._handle: Any = None
         self._view: Any = None
         self._open = ExitStack()
@@ -73,6 +77,10 @@ class Dataset:
     def close(self) -> None:
         self._open.close()
 
+    @property
+    def remote_size(self) -> int | None:
+        return None if self._view is None else int(self._view.size(self._view.path))
+
     def files(self) -> list[str]:
         """The locations of the file, its sidecars and its members."""
         with self.use() as file:
@@ -90,7 +98,7 @@ class Dataset:
         if is_remote(path):
             from gpuhist.io.storage.remote import GdalView
 
-            self._view = GdalView(path)
+            self._view = GdalView(path, self._known)
             return rasterio.open(self._view.path, opener=self._view)
         if not is_virtual(path):
             Path(path).open("rb").close()  # the system says best what is wrong

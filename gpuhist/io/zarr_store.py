@@ -1,5 +1,6 @@
 """Finding the array that is meant in a Zarr store, and what its groups say of it."""
 
+import asyncio
 import math
 import warnings
 from collections.abc import Callable, Mapping
@@ -31,6 +32,10 @@ def open_store(location: str, read_only: bool = True) -> Any:
     files, path = filesystem(location)
     # The wrapper leaves the connections to fsspec's own loop, which closes them at exit.
     wrapped = AsyncFileSystemWrapper(files, asynchronous=True, skip_instance_cache=True)
+    if files.async_impl:  # in place of a thread for each request, of which there are few
+        wrapped._cat_file = lambda *key, **span: asyncio.wrap_future(
+            asyncio.run_coroutine_threadsafe(files._cat_file(*key, **span), files.loop)
+        )
     return zarr.storage.FsspecStore(wrapped, read_only=read_only, path=path)
 
 

@@ -54,7 +54,7 @@ def _read_with(location: str) -> list[str]:
         if is_remote(location) and suffix(location) != ".vrt":
             from gpuhist.io.storage.remote import GdalView
 
-            return [] if is_zarr(location) else GdalView(location).sidecars()
+            return [] if is_zarr(location) else GdalView(location, {}).sidecars()
         if container(location):
             with closing(Dataset(location)) as dataset:
                 return dataset.files()

@@ -1,7 +1,8 @@
 """A task's side of a pass over stored images: its device, its blocks, and what it sees."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -82,21 +83,50 @@ class StoredPixels(Pixels):
     def __init__(self, reading: Reading, task: Task, channel: Channel, stack: ExitStack) -> None:
         self._reading, self._task, self._channel, self._stack = reading, task, channel, stack
         self._source, self._selection = reading.sources[task.image], reading.selections[task.image]
+        self._wanted = (
+            self._selection if reading.sample_step else self._selection._replace(shown=())
+        )
         self._reader: Reader | None = None
+        self._expected: deque[Window] = deque()
+        self._coming: Iterator[Block] = iter(())
         self.bounds = self._source.raster.window
         self.samples: list[Block] = []
 
     def loads(self, window: Window) -> Iterator[Load]:
-        for whole in window.cells(*self._source.raster.block_shape):
+        cells = list(window.cells(*self._source.raster.block_shape))
+        if self._source.raster.reads_ahead:
+            self._read_ahead(
+                [whole & window for whole in cells if not self._kept(whole & self.bounds)]
+            )
+        for whole in cells:
             self._channel.check()
             yield partial(self._load, whole & self.bounds, whole & window, [])
             self._channel.advance((whole & self._task.window).size)
+
+    def _kept(self, whole: Window) -> Kept | None:
+        cache = self._reading.cache
+        return None if cache is None else cache.get((self._task.image, whole))
+
+    def _read_ahead(self, windows: list[Window]) -> None:
+        self._expected = deque(windows)
+        self._coming = self._stack.enter_context(
+            closing(self._source.blocks(windows, self._wanted))
+        )
+
+    def _read(self, window: Window) -> Block:
+        if window in self._expected:
+            while self._expected.popleft() != window:  # another task has kept it meanwhile
+                next(self._coming)
+            return next(self._coming)
+        if self._reader is None:
+            self._reader = self._stack.enter_context(self._source.open(self._wanted))
+        return self._reader(window)
 
     def _load(
         self, whole: Window, window: Window, decoded: list[Block], projection: Projection | None
     ) -> Block:
         cache, key = self._reading.cache, (self._task.image, whole)
-        kept = None if cache is None else cache.get(key)
+        kept = self._kept(whole)
         if kept and kept.projection in (None, projection):
             block = backends.packed(kept.block.within(window))
             if kept.projection:
@@ -117,10 +147,7 @@ class StoredPixels(Pixels):
 
     def _decode(self, window: Window) -> Block:
         selection, step = self._selection, self._reading.sample_step
-        if self._reader is None:
-            wanted = selection if step else selection._replace(shown=())
-            self._reader = self._stack.enter_context(self._source.open(wanted))
-        block = self._reader(window)
+        block = self._read(window)
         if step:
             self.samples.append(block.crop(window.every(step)).copy().at(window.thinned(step)))
             block = Block(pack(block.pixels, tuple(range(len(selection.bands)))), block.valid)

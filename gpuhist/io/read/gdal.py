@@ -31,6 +31,7 @@ class GdalSource(FileSource):
         self, location: str, settings: Settings, as_colors: bool = True, variable: str | None = None
     ) -> None:
         self._location, self._variable = location, variable
+        self._known: dict[str, Any] = {}
         name = shown(location) + (f"/{variable}" if variable else "")
         with reading(name), closing(self._dataset()) as dataset, dataset.use() as file:
             if not file.count:
@@ -61,7 +62,7 @@ class GdalSource(FileSource):
             }
             Raster(**described)  # refuse an absurd header before anything walks its tiles
             self._tiles = (
-                tiff.inspect(location, file)
+                tiff.inspect(location, file, dataset.remote_size)
                 if file.driver == "GTiff" and not is_virtual(location)
                 else None
             )
@@ -75,7 +76,7 @@ class GdalSource(FileSource):
                 self._turn(self._tiles.orientation if self._tiles else _exif_orientation(file))
 
     def _dataset(self) -> Dataset:
-        return Dataset(self._location, self._variable)
+        return Dataset(self._location, self._variable, self._known)
 
     def _turn(self, orientation: int) -> None:
         if orientation in range(2, 9):

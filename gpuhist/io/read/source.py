@@ -1,14 +1,18 @@
 """What every stored image offers: a description, and blocks read by window."""
 
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import cached_property, partial
+from itertools import groupby
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from gpuhist.core.blocks import Block, HostArray, Window
+from gpuhist.core.locations import is_remote
 from gpuhist.core.settings import MAX_BANDS, Settings
 from gpuhist.errors import InputError, OptionError
 from gpuhist.io.georeference import Georeference
@@ -17,6 +21,7 @@ from gpuhist.io.meaning.bands import Band, Bands, Roles, roles_of
 from gpuhist.io.meaning.inference import Finding
 from gpuhist.io.meaning.sampling import lattices
 from gpuhist.io.meaning.validity import Selection, to_block
+from gpuhist.io.read.ahead import read_each
 from gpuhist.io.storage.access import reading
 
 MAX_SIDE = 10_000_000
@@ -28,6 +33,9 @@ Reader = Callable[[Window], Block]
 Raw = tuple[HostArray, HostArray | None]  # all bands as stored, and any mask
 RawReader = Callable[[Window], Raw]
 RawLook = Callable[[Sequence[Window]], Iterator[Raw]]
+
+# One reader looks at an image for all. Sources pickle, so they cannot hold their locks.
+_looking: "WeakKeyDictionary[Source, threading.Lock]" = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -72,6 +80,11 @@ class Raster:
     def window(self) -> Window:
         return Window(0, 0, *self.shape)
 
+    @cached_property
+    def reads_ahead(self) -> bool:
+        """Whether reads wait for a server, and may come in any order."""
+        return not self.sequential and any(map(is_remote, self.files))
+
     @property
     def roles(self) -> Roles:
         return roles_of(self.bands)
@@ -114,10 +127,10 @@ class Source(ABC):
         """Where to look at the image: a few windows, and then more."""
         return lattices(self.raster.shape, len(self.raster.bands))
 
-    def blocks(self, windows: Sequence[Window], selection: Selection) -> Iterator[Block]:
-        """A few windows, for a look at the image."""
-        with self.open(selection) as read:
-            yield from map(read, windows)
+    def blocks(
+        self, windows: Sequence[Window], selection: Selection
+    ) -> Generator[Block, None, None]:
+        return read_each(partial(self.open, selection), windows, self.raster.reads_ahead)
 
 
 class FileSource(Source):
@@ -131,16 +144,17 @@ class FileSource(Source):
     def open_raw(self) -> AbstractContextManager[RawReader]: ...
 
     @contextmanager
-    def open(self, selection: Selection) -> Iterator[Reader]:
+    def _open_named(self) -> Iterator[RawReader]:
         with self.open_raw() as read_raw:
+            yield reading(self.raster.name)(read_raw)
 
-            def read_named(window: Window) -> Raw:
-                with reading(self.raster.name):
-                    return read_raw(window)
+    @contextmanager
+    def open(self, selection: Selection) -> Iterator[Reader]:
+        with self._open_named() as read_raw:
 
             def read(window: Window) -> Block:
-                raw = read_named(window)
-                look = partial(self._look, read_named, (window, raw))
+                raw = read_raw(window)
+                look = partial(self._look, read_raw, Block(*raw).at(window))
                 return to_block(*raw, self.completed(selection, look)).at(window)
 
             yield read
@@ -151,10 +165,11 @@ class FileSource(Source):
         if selection.findings is None:
             return selection._replace(declared=bands)
         if self.may_have_border and selection.alpha is None:
-            if self._borders is None:
-                self._borders = inference.borders(
-                    raster.shape, raster.dtype, self.looks, partial(_stored, look)
-                )
+            with _looking.setdefault(self, threading.Lock()):
+                if self._borders is None:
+                    self._borders = inference.borders(
+                        raster.shape, raster.dtype, self.looks, partial(_stored, look)
+                    )
             for kind, value in self._borders.items():
                 selection.findings.add(Finding(kind, value, raster.name))
                 bands = tuple(band._replace(nodata=(*band.nodata, value)) for band in bands)
@@ -164,26 +179,33 @@ class FileSource(Source):
         return selection._replace(declared=bands, ordinary=ordinary, image=raster.name)
 
     def _ordinary_ranges(self, look: RawLook, bands: Bands) -> HostArray:
-        if self._ordinary is None:
-            stored = tuple(Band(nodata=band.nodata) for band in bands)
-            selection = Selection(tuple(range(len(bands))), by_band=True, declared=stored)
-            self._ordinary = inference.ordinary_ranges(
-                self.looks(), lambda windows: (to_block(*raw, selection) for raw in look(windows))
-            )
-        return self._ordinary
+        with _looking.setdefault(self, threading.Lock()):
+            if self._ordinary is None:
+                stored = tuple(Band(nodata=band.nodata) for band in bands)
+                selection = Selection(tuple(range(len(bands))), by_band=True, declared=stored)
+                self._ordinary = inference.ordinary_ranges(
+                    self.looks(), lambda parts: (to_block(*raw, selection) for raw in look(parts))
+                )
+            return self._ordinary
 
-    def _look(
-        self, read: RawReader, at_hand: tuple[Window, Raw], windows: Sequence[Window]
-    ) -> Iterator[Raw]:
-        """Small windows, from the chunks that were decoded last as far as they go."""
-        read = lru_cache(maxsize=2)(read)
-        for window in windows:
-            held, raw = at_hand
-            if (window & held) != window:
-                held = window.snapped(*self.raster.chunk) & self.raster.window
-                raw = read(held)
-            pixels, mask = Block(*raw).at(held).within(window)
-            yield pixels, mask
+    def _look(self, read: RawReader, at_hand: Block, windows: Sequence[Window]) -> Iterator[Raw]:
+        """Small windows, from the block at hand or else from the whole chunks around them."""
+
+        def around(window: Window) -> Window:
+            if (window & at_hand.window) == window:
+                return at_hand.window
+            return window.snapped(*self.raster.chunk) & self.raster.window
+
+        groups = [(held, list(parts)) for held, parts in groupby(windows, around)]
+        lacking = [held for held, _ in groups if held != at_hand.window]
+        raws: Iterator[Raw] = map(read, lacking)
+        if self.raster.reads_ahead:
+            raws = read_each(self._open_named, lacking, ahead=True)
+        for held, parts in groups:
+            block = at_hand if held == at_hand.window else Block(*next(raws)).at(held)
+            for window in parts:
+                pixels, mask = block.within(window)
+                yield pixels, mask
 
 
 def _stored(look: RawLook, windows: Sequence[Window]) -> Iterator[Block]:

@@ -3,6 +3,7 @@
 import io
 import logging
 import math
+import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -37,7 +38,7 @@ class Tiles:
 
     location: str
     size: int
-    version: int
+    token: uuid.UUID  # a later job must not take this one's index, since the file may change
     chunk: tuple[int, int]
     fill: float
     decodable: bool
@@ -45,15 +46,15 @@ class Tiles:
     orientation: int
 
 
-def _open(location: str, size: int | None = None) -> tuple[IO[bytes], int, int]:
-    """The file, its size, and a number that changes when it does."""
+def _open(location: str, size: int | None) -> tuple[IO[bytes], int]:
+    """The file and its size, which a server is asked for only if it is not known."""
     if is_remote(location):
         from gpuhist.io.storage.remote import open_remote
 
-        file = open_remote(location, size)
-        return file, file.seek(0, io.SEEK_END), 0
-    stat = Path(location).stat()
-    return Path(location).open("rb"), stat.st_size, stat.st_mtime_ns
+        file: IO[bytes] = open_remote(location, size)
+    else:
+        file = Path(location).open("rb")  # noqa: SIM115
+    return file, file.seek(0, io.SEEK_END)
 
 
 def _first_page(file: IO[bytes]) -> Any:
@@ -66,11 +67,17 @@ def _first_page(file: IO[bytes]) -> Any:
         return page
 
 
-def inspect(location: str, dataset: Any) -> Tiles:
+@lru_cache(maxsize=8)
+def _index(location: str, size: int, token: uuid.UUID) -> Any:
+    with _open(location, size)[0] as file:
+        return _first_page(file)
+
+
+def inspect(location: str, dataset: Any, size: int | None) -> Tiles:
     """Check that the file holds the tiles it claims, and decide which library decodes it."""
-    file, size, version = _open(location)
+    (file, size), token = _open(location, size), uuid.uuid4()
     with file:
-        page = _first_page(file)
+        page = _index(location, size, token)
         _check_large_tile(location, file, size, page, dataset)
     rows, columns = _chunk(page)
     offsets, lengths = np.array(page.dataoffsets), np.array(page.databytecounts)
@@ -102,7 +109,7 @@ def inspect(location: str, dataset: Any) -> Tiles:
     return Tiles(
         location,
         size,
-        version,
+        token,
         (rows, columns),
         fill=dataset.nodata or 0,
         decodable=known and as_gdal_sees and page.samplesperpixel == dataset.count and not large,
@@ -157,26 +164,16 @@ def _chunk(page: Any) -> tuple[int, int]:
     return min(page.rowsperstrip or page.imagelength, page.imagelength), page.imagewidth
 
 
-def _read_index(tiles: Tiles) -> Any:
-    with _open(tiles.location, tiles.size)[0] as file:
-        return _first_page(file)
-
-
-_kept_index = lru_cache(maxsize=2)(_read_index)
-_KEEP_INDEX_FROM = 64 << 20  # smaller files are indexed in no time
-
-
 class Decoder:
     """Reads windows for one thread."""
 
     def __init__(self, tiles: Tiles) -> None:
         self._tiles = tiles
-        self._file, size, _ = _open(tiles.location)
+        self._file, size = _open(tiles.location, tiles.size)
         try:
             if size != tiles.size:
                 raise InputError(f"{shown(tiles.location)} is not the file that the job began with")
-            keep = size >= _KEEP_INDEX_FROM and not is_remote(tiles.location)
-            self._page = page = _kept_index(tiles) if keep else _first_page(self._file)
+            self._page = page = _index(tiles.location, size, tiles.token)
         except BaseException:
             self._file.close()
             raise

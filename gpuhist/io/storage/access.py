@@ -9,7 +9,7 @@ from gpuhist.core.locations import is_http, is_remote, scrubbed, shown, split
 from gpuhist.errors import GpuhistError, InputError, OptionError, require_extra
 
 Answer = TypeVar("Answer")
-_REQUESTS_AT_ONCE = 16
+_REQUESTS_AT_ONCE = 32
 
 
 def each(

@@ -1,8 +1,9 @@
 """Remote files for tifffile and GDAL, through fsspec: one set of credentials and retries."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import compress
 from posixpath import normpath, splitext
 from typing import Any
 
@@ -10,10 +11,14 @@ from rasterio.abc import FileContainer
 
 from gpuhist.core.locations import scrubbed, shown, split, suffix
 from gpuhist.errors import GpuhistError, InputError, OddAnswerError, StorageError
-from gpuhist.io.storage.access import filesystem
+from gpuhist.io.storage.access import each, filesystem
 
 _READ_AHEAD = 1 << 16
 _ABSENT = (FileNotFoundError, PermissionError, OddAnswerError)  # a signed URL grants one file only
+# What GDAL asks for beside any image, one after another. At the first, all are asked for at once.
+_GUESSED_APPENDED = ".aux.xml .aux .AUX .msk .MSK"
+_GUESSED = """.aux .AUX .xml .XML .IMD .imd .RPB .rpb .PVL .pvl .TXT .txt .RPC .rpc .pass .PASS
+    _rpc.txt _RPC.TXT _metadata.txt _METADATA.txt _MTL.txt _MTL.TXT _metadata.xml _METADATA.XML"""
 _NETCDF = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
 _OTHER_HDF = (".h5", ".hdf5", ".kea", ".bag")
 
@@ -33,14 +38,16 @@ def requesting(location: str) -> Iterator[None]:
         raise StorageError(f"cannot reach {shown(location)}: {cause}") from None
 
 
-def zarr_documents(location: str, names: Iterable[str]) -> Iterator[str]:
+def zarr_documents(location: str, names: Sequence[str]) -> list[str]:
     """Those of the metadata files named that a store has."""
     files, path = filesystem(location)
-    for name in names:
-        with suppress(FileNotFoundError):
-            with requesting(location):
-                files.cat_file(f"{path.rstrip('/')}/{name}")
-            yield name
+
+    def is_there(name: str) -> bool:
+        with suppress(FileNotFoundError), requesting(location):
+            return files.cat_file(f"{path.rstrip('/')}/{name}") is not None
+        return False
+
+    return list(compress(names, each(is_there, names, remote=True)))
 
 
 class RemoteFile(io.RawIOBase):
@@ -84,13 +91,14 @@ class GdalView(FileContainer):  # type: ignore[misc]
     are kept here, and `check` raises them.
     """
 
-    def __init__(self, location: str) -> None:
-        self._location = location
+    def __init__(self, location: str, found: dict[str, Any]) -> None:
+        self._location, self._found = location, found
         self._files, path = filesystem(location)
         scheme, separator, rest = path.rpartition("://")
         self._prefix, self.path = scheme + separator, rest
-        with requesting(location):
-            self._found: dict[str, Any] = {self.path: self._files.info(path)}
+        if self.path not in found:
+            with requesting(location):
+                found[self.path] = self._files.info(path)
         if not self._found[self.path].get("ranges", True):
             raise StorageError(
                 f"the server of {shown(location)} does not serve byte ranges; download the file"
@@ -106,6 +114,7 @@ class GdalView(FileContainer):  # type: ignore[misc]
         """Those that can change values or validity, in far fewer requests than GDAL makes."""
         names = [self.path + ending for ending in (".aux.xml", ".msk", ".MSK")]
         names.append(splitext(self.path)[0] + ".hdr")
+        self._ask(names)
         found = [self.location(name) for name in names if self.isfile(name)]
         self.check()
         return found
@@ -124,15 +133,25 @@ class GdalView(FileContainer):  # type: ignore[misc]
         return self._prefix + (normpath(path) if "/../" in path else path)
 
     def size(self, path: str) -> int:
-        if path not in self._found:
-            self._found[path] = {"size": 0}
+        if path not in self._found and self._belongs(path):
+            stem = splitext(self.path)[0]
+            guesses = [self.path + ending for ending in _GUESSED_APPENDED.split()]
+            guesses += [stem + ending for ending in _GUESSED.split()]
+            self._ask(guesses if path in guesses else [path])
+        return int(self._found.get(path, {"size": 0})["size"])
+
+    def _ask(self, paths: Iterable[str]) -> None:
+        def ask(path: str) -> None:
             try:
-                if self._belongs(path):
-                    with suppress(*_ABSENT), requesting(self._stored(path)):
-                        self._found[path] = self._files.info(self._stored(path))
+                found = {"size": 0}
+                with suppress(*_ABSENT), requesting(self._stored(path)):
+                    found = self._files.info(self._stored(path))
+                self._found[path] = found
             except StorageError as error:
                 self._failures.append(error)
-        return int(self._found[path]["size"])
+
+        if not self._failures:
+            each(ask, [path for path in paths if path not in self._found], remote=True)
 
     def isfile(self, path: str) -> bool:
         return self.size(path) > 0

@@ -1,0 +1,36 @@
+"""Reading windows in order, with several readers waiting on a server at once."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack
+from typing import TypeVar
+
+from gpuhist.core.blocks import Window
+
+READERS = 6
+
+T = TypeVar("T")
+Opener = Callable[[], AbstractContextManager[Callable[[Window], T]]]
+
+
+def read_each(
+    opener: Opener[T], windows: Sequence[Window], ahead: bool
+) -> Generator[T, None, None]:
+    if not ahead or len(windows) < 2:
+        with opener() as read:
+            yield from map(read, windows)
+        return
+    count = min(READERS, len(windows))
+    lanes = [read_each(opener, windows[first::count], ahead=False) for first in range(count)]
+    with ExitStack() as stack:
+        # A reader lives and ends on one thread, as GDAL needs.
+        threads = [stack.enter_context(ThreadPoolExecutor(1)) for _ in lanes]
+        for thread, lane in zip(threads, lanes, strict=True):
+            stack.callback(thread.submit, lane.close)
+        coming = deque(threads[n].submit(next, lanes[n]) for n in range(count))
+        for n in range(count, count + len(windows)):
+            found = coming.popleft().result()
+            if n < len(windows):
+                coming.append(threads[n % count].submit(next, lanes[n % count]))
+            yield found
