@@ -9,14 +9,14 @@ import numpy as np
 import rasterio
 import typer
 
-from benchmarks import arrays, crossovers, files, maps, scale
+from benchmarks import arrays, crossovers, files, maps, scale, zones
 from benchmarks.mosaics import Bench
 from benchmarks.scenes import Patchwork
 from benchmarks.tables import publish
 from gpuhist.results.palette import to_display
 
 _ALL = files.files, files.storage, files.small, files.batch, arrays.arrays, arrays.lazy
-_ALL += (maps.maps,)
+_ALL += maps.maps, zones.zones, files.remote
 _ALL += scale.cluster, scale.memory, scale.huge, crossovers.crossovers, crossovers.predictors
 SUITES = {suite.__name__: suite for suite in _ALL}
 

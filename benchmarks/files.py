@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 
 from benchmarks.floor import floor_seconds
@@ -10,6 +12,7 @@ from benchmarks.tables import Table
 from benchmarks.timing import process
 
 _RECIPES = ("gray", "distance", "color")
+_LATENCY = 0.05  # seconds
 
 
 def segment(bench, source, *options, target="map.tif", repeats=None, **how):
@@ -106,3 +109,20 @@ def batch(bench):
         {"job": "the same again", "gpuhist, s": ours("--shared-model", before=None).seconds}
     )
     return Table(f"A batch of {count:,} files of 512 x 512", rows)
+
+
+def remote(bench):
+    rows = []
+    serving = [sys.executable, "-m", "benchmarks.server", bench.folder, str(_LATENCY)]
+    environment = os.environ | {"NO_PROXY": "127.0.0.1"}
+    with subprocess.Popen(serving, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+        try:
+            address = f"http://127.0.0.1:{int(server.stdout.readline())}"
+            for form in ("JPEG tiles", "Deflate tiles", "Zarr Zstd"):
+                source = bench.stored(form)
+                near = segment(bench, source).seconds
+                far = segment(bench, f"{address}/{source.name}", environment=environment).seconds
+                rows.append({"input": form, "local, s": near, "HTTP, s": far, "ratio": far / near})
+        finally:
+            server.kill()
+    return Table(f"Over HTTP, {_LATENCY * 1000:.0f} ms a request", rows)

@@ -30,7 +30,8 @@ def run(*arguments):
     "suites",
     [
         "files small batch",
-        "storage maps",
+        "storage",
+        "maps zones remote",
         "arrays lazy cluster memory huge",
         "crossovers predictors",
     ],

@@ -23,7 +23,7 @@ from gpuhist.cli.commands import app
 from gpuhist.methods import METHODS
 from tests.clusters import Cluster, until
 from tests.images import TRANSFORM, read, scene, write
-from tests.shapes import frame
+from tests.shapes import frame, write_examples
 
 pytestmark = pytest.mark.xdist_group("docs")
 ROOT = Path(__file__).parents[1]
@@ -56,6 +56,7 @@ def desk(tmp_path, monkeypatch, cluster):
     write("dsm.tif", np.float32(red / 7 + blue / 11))
     write("truth.png", IMAGE // 128 * 255, driver="PNG")
     write("clouds.tif", np.uint8(np.tri(128, k=-90) * 9), transform=TRANSFORM @ TRANSFORM.scale(2))
+    write_examples()
     squares = [shapely.box(n, n, n + 9, n + 9) for n in (20, 120, 220)]
     frame(squares, cover=["field", "road", "wood"]).to_file("samples.gpkg")
     Path("legend.csv").write_text("class,name\n1,wood\n2,wood\n3,field\n4,field\n5,road\n")

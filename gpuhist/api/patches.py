@@ -48,7 +48,7 @@ def sieve(
 
     Examples
     --------
-    >>> import tempfile
+    >>> import gpuhist, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     _ = gpuhist.segment_file(np.uint8([[9, 9, 80, 9, 80, 80]]), f"{folder}/a.tif", k=2)
     ...     sieve(f"{folder}/a.tif", f"{folder}/b.tif", min_area=2)["counts"]
@@ -95,7 +95,7 @@ def polygons(
 
     Examples
     --------
-    >>> import tempfile
+    >>> import gpuhist, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     _ = gpuhist.segment_file(np.uint8([[9, 80, 9]]), f"{folder}/a.tif", k=2)
     ...     polygons(f"{folder}/a.tif", f"{folder}/a.gpkg")["polygons"]

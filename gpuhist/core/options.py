@@ -32,7 +32,7 @@ GROUPS = {
             "What is clustered: color, texture, gray, distance, pca, ndvi, ndwi or exg.\n"
             "auto is gray for one band, and otherwise color.", '"auto"'),
         "smooth": Option(values.SIDE, "SIDE",
-            "Clean up in a window of this odd side: a median, or for color a vote."),
+            "Clean up in a window of this odd side: a median, or for color and texture a vote."),
         "model": Option(values.MODEL, "FILE",
             "Apply this model, which may be saved or in a map, and fit nothing."),
         "shared_model": Option(FLAG, "", "Fit one model on all the images.", "False"),
@@ -52,7 +52,8 @@ GROUPS = {
         "init": Option(values.CENTERS, "A,B|R,G,B;R,G,B", "Starting centres for Lloyd's loop."),
         "max_iter": Option(whole(1, 10**6), "N", "The most iterations of Lloyd's loop.", "300"),
         "bins": Option(whole(2, MAX_BINS), "N", "Bins for continuous values.", "65536"),
-        "space": Option(choice("lab", "rgb"), "lab|rgb", "Where color measures distance.", '"lab"'),
+        "space": Option(choice("opponent", "lab", "rgb"), "opponent|lab|rgb",
+            "Where color measures distance: opponent, or with lloyd, lab."),
         "clip": Option(FLAG, "", "Leave far outliers out of the fit.", "True"),
     },
     "Pixels": {
@@ -80,7 +81,8 @@ GROUPS = {
     "Resources": {
         "device": Option(choice("auto", "cpu", "cuda"), "auto|cpu|cuda",
             "Where pixels are counted and labelled.", '"auto"'),
-        "memory": Option(values.BYTES, "SIZE", "The budget of each process.", '"2GB"'),
+        "memory": Option(values.BYTES, "SIZE",
+            "The budget of each process: 1GB for each core, within half of the free memory."),
         "scheduler": Option(values.SCHEDULER, "ADDRESS",
             "The Dask cluster to run on: a scheduler's address, or its scheduler file."),
     },

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
-from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 from gpuhist.core.locations import is_virtual, shown
 from gpuhist.errors import InputError
 from gpuhist.io import metadata
-from gpuhist.io.read.opening import _VARIABLE
+from gpuhist.io.read.opening import file_and_variable
 from gpuhist.io.storage.access import filesystem, reading
 from gpuhist.io.storage.listing import is_zarr
 from gpuhist.io.write import categories
@@ -56,9 +55,7 @@ def _of_dataset(location: str) -> tuple[Colors, Names]:
 
     from gpuhist.io.datasets import Dataset
 
-    found = _VARIABLE.fullmatch(location)
-    path, variable = found.groups() if found and not Path(found[1]).is_dir() else (location, None)
-    with closing(Dataset(path, variable)) as dataset, dataset.use() as file:
+    with closing(Dataset(*file_and_variable(location))) as dataset, dataset.use() as file:
         # rasterio has no call for names or tables, but a VRT of the file lists them.
         with rasterio.MemoryFile(ext="vrt") as memory:
             rasterio.shutil.copy(file, memory.name, driver="VRT")

@@ -171,6 +171,7 @@ class Model:
 
         ax = figures.current_axis() if ax is None else ax
         self._draw(ax, self.histogram)
+        figures.draw_key(ax, self.labels, self.names, self.colors)
         return ax
 
     def to_json(self, indent: int | None = None) -> str:
@@ -412,4 +413,5 @@ class Model:
         colors = histogram._draws(figures.DOTS) if histogram else np.zeros((0, 3), np.uint8)
         is_rgb = self._binning.band_count == 3
         names, centers, dots = self._classifier.to_plot(colors, is_rgb)
-        figures.draw_clusters(ax, names, centers, fills, dots, colors if is_rgb else None)
+        shades = histogram._colors_of(colors) if histogram and is_rgb else None
+        figures.draw_clusters(ax, names, centers, fills, dots, shades, self._numbering)

@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, reduce
@@ -128,7 +128,9 @@ class Held(FileSource):
             self._seen[key] = self._fetch(windows)
         return iter(self._seen[key])
 
-    def blocks(self, windows: Sequence[Window], selection: Selection) -> Iterator[Block]:
+    def blocks(
+        self, windows: Sequence[Window], selection: Selection
+    ) -> Generator[Block, None, None]:
         selection = self.completed(selection, self.look)
         return (to_block(*raw, selection) for raw in self.look(windows))
 

@@ -45,11 +45,14 @@ def _natural(location: str) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", location))]
 
 
+def file_and_variable(location: str) -> tuple[str, str | None]:
+    found = _VARIABLE.fullmatch(location)
+    return (found[1], found[2]) if found and not Path(found[1]).is_dir() else (location, None)
+
+
 def open_file(location: str, settings: Settings, as_colors: bool = True) -> FileSource:
     """One file, store, or variable of a NetCDF file, as it describes itself."""
-    variable = None
-    if (found := _VARIABLE.fullmatch(location)) and not Path(found[1]).is_dir():
-        location, variable = found[1], found[2]
+    location, variable = file_and_variable(location)
     is_path = not (is_remote(location) or is_virtual(location))
     if is_path and not Path(location).exists():
         raise MissingInputError(f"{location} does not exist; check the path")

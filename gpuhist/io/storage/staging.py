@@ -271,7 +271,8 @@ def load_bytes(path: PathLike, limit: int | None = None) -> bytes:
     with reading(shown(location)):
         if not is_remote(location):
             with Path(location).open("rb") as file:
-                return file.read(limit)
+                # Room for all that is asked for is set aside at once.
+                return file.read(limit and min(limit, os.fstat(file.fileno()).st_size or limit))
         from gpuhist.io.storage.remote import requesting
 
         files, key = filesystem(location)

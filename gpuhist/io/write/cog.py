@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuhist.core.blocks import HostArray, Window
+from gpuhist.io import metadata
 from gpuhist.io.storage.staging import Stage
 from gpuhist.io.write import categories, geotiff
 from gpuhist.io.write.pyramid import TILE, Page, Piece, PyramidEncoder, Tile, Tiler, pixels_due
@@ -85,7 +86,9 @@ class CogSink(Sink):
                     file.write(self._spool.read(length))
         if sidecar:
             Path(f"{path}.aux.xml").write_bytes(sidecar)
-        if legend.names:  # GDAL has no place for category names in a TIFF
+        # A TIFF has no place for category names, and its colour table has 256 entries, which QGIS
+        # would list. A batch's folder is not doubled just for that.
+        if legend.names or (legend.colors and metadata.JOB not in legend.tags):
             categories.add_to_sidecar(path, legend, self._format)
         self._stage.publish_file()
 
