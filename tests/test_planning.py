@@ -32,6 +32,7 @@ STEP = "slurm/job_7/step_0"
 def test_the_budget_is_within_the_limit_of_the_own_cgroup(tmp_path, monkeypatch, own, limits):
     monkeypatch.setattr(machine, "_OWN_CGROUPS", tmp_path / "own")
     monkeypatch.setattr(machine, "_CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(machine, "_memory", machine._memory.__wrapped__)
     assert machine.memory_budget(8 * GB) == 8 * GB
     (tmp_path / "own").write_text(own + "\n")
     for name, limit in limits.items():
@@ -96,3 +97,12 @@ def test_windows_cover_far_tiles_and_little_else(tmp_path, tile):
         assert sum((window & image).size for window in windows) == image.size
     assert not any(window.top % tile or window.left % tile for window in windows)
     assert sum(window.size for window in windows) < source.raster.window.size / 500
+
+
+@pytest.mark.parametrize(
+    ("cores", "free", "budget"), [(2, 20, 4), (64, 500, 19.5), (64, 40, 10), (8, 6, 2), (8, 1, 0.5)]
+)
+def test_the_default_budget_follows_cores_and_free_memory(monkeypatch, cores, free, budget):
+    monkeypatch.setattr(machine, "cores", lambda: cores)
+    monkeypatch.setattr(machine, "_memory", lambda second: (free * GB, []))
+    assert machine.memory_budget(None) == budget * GB

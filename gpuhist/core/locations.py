@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 from urllib.parse import unquote
@@ -54,7 +55,7 @@ def split(url: str) -> Url:
 
 
 def is_remote(location: str) -> bool:
-    return re.match(_SCHEME, location) is not None
+    return "://" in location and re.match(_SCHEME, location) is not None
 
 
 def is_http(location: str) -> bool:
@@ -63,7 +64,7 @@ def is_http(location: str) -> bool:
 
 def is_virtual(location: str) -> bool:
     """Whether only GDAL can open it, as with /vsizip/tiles.zip/a.tif."""
-    return re.match(_VIRTUAL, location) is not None
+    return location.startswith("/vsi") and re.match(_VIRTUAL, location) is not None
 
 
 def absolute(location: PathLike) -> str:
@@ -82,7 +83,7 @@ def absolute(location: PathLike) -> str:
         return relative[1] + absolute(relative[2])
     if is_virtual(text):
         return text
-    return os.path.abspath(Path(text).expanduser())  # noqa: PTH100 (resolve follows links)
+    return os.path.abspath(os.path.expanduser(text))  # noqa: PTH100, PTH111 (resolve follows links)
 
 
 def container(location: str) -> str | None:
@@ -111,5 +112,6 @@ def scrubbed(message: str) -> str:
     return re.sub(rf"{_SCHEME}[^\s'\"]+", lambda url: shown(url[0]), message)
 
 
+@lru_cache(maxsize=64)
 def suffix(location: str) -> str:
     return Path(shown(location)).suffix.lower()

@@ -82,7 +82,7 @@ GROUPS = {
         "device": Option(choice("auto", "cpu", "cuda"), "auto|cpu|cuda",
             "Where pixels are counted and labelled.", '"auto"'),
         "memory": Option(values.BYTES, "SIZE",
-            "The budget of each process: 1GB for each core, within half of the free memory."),
+            "The budget of each process: by default, as the cores and free memory allow."),
         "scheduler": Option(values.SCHEDULER, "ADDRESS",
             "The Dask cluster to run on: a scheduler's address, or its scheduler file."),
     },

@@ -30,6 +30,8 @@ def task_shape(
     """The window that finishes a pass soonest. Its sides are multiples of `tile`, and it
     decodes whole chunks as far as `halo` pixels around itself."""
     units = [_unit(side, tile) for side in raster.block_shape]
+    if raster.shape[0] <= units[0] and raster.shape[1] <= units[1]:
+        return units[0], units[1]
     down, across = (
         _splits(size, unit, min(chunk, size), halo, workers)
         for size, unit, chunk in zip(raster.shape, units, raster.chunk, strict=True)

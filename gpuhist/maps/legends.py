@@ -55,7 +55,8 @@ def _of_dataset(location: str) -> tuple[Colors, Names]:
 
     from gpuhist.io.datasets import Dataset
 
-    with closing(Dataset(*file_and_variable(location))) as dataset, dataset.use() as file:
+    path, variable = file_and_variable(location)
+    with closing(Dataset(path, variable)) as dataset, dataset.use() as file:
         # rasterio has no call for names or tables, but a VRT of the file lists them.
         with rasterio.MemoryFile(ext="vrt") as memory:
             rasterio.shutil.copy(file, memory.name, driver="VRT")

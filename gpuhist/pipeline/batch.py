@@ -1,11 +1,12 @@
 """A batch: which images it takes, where their maps go, and the model that they share."""
 
+import hashlib
 import json
 import os
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from gpuhist.io import metadata
 from gpuhist.io.read.opening import open_image
 from gpuhist.io.storage.access import each
 from gpuhist.io.storage.listing import Inputs, expand, is_zarr, locations
-from gpuhist.io.storage.staging import exists, load_bytes, save_bytes, writing
+from gpuhist.io.storage.staging import Stage, exists, load_bytes, save_bytes, writing
 from gpuhist.pipeline.batch_jobs import failed_row, run_jobs, stored_tags
 from gpuhist.pipeline.identity import Snapshot
 from gpuhist.pipeline.job import Job, counting, fit_stored
@@ -51,7 +52,7 @@ def run_batch(
             f"{shown(summary)} is not a batch's; use `overwrite=True` to replace it"
         )
 
-    with client_for(settings.scheduler) as client:
+    with client_for(settings.scheduler) as client, ExitStack() as stack:
         if client is None:
             backends.choose(settings.device)
         failures: dict[str, str] = {}
@@ -74,8 +75,12 @@ def run_batch(
         if common:  # it holds all that samples and a legend gave
             portable = replace(portable, train=None, field=None, classes=None)
             lean = replace(common, histogram=None)
+        staged_in = None
+        if client is None and format != "zarr":  # batches of other inputs may share the folder
+            name = hashlib.sha256(repr(locations(sources)).encode()).hexdigest()[:8]
+            staged_in = stack.enter_context(Stage(f"{target}/batch-{name}", False)).folder
         jobs = [
-            Job([image], output, portable, lean, overwrite)
+            Job([image], output, portable, lean, overwrite, staged_in=staged_in)
             for image, output in zip(images, outputs, strict=True)
         ]
         made = iter(

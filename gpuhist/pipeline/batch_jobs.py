@@ -87,7 +87,7 @@ def _useful_processes(jobs: Sequence[Job]) -> int:
         return 0
     if not all(os.path.isfile(p) and p.stat().st_size <= _SMALL_FILE_BYTES for p in paths):  # noqa: PTH113 (it never raises)
         return 0
-    return min(cores(), memory_budget(settings.memory) // PROCESS_BYTES - 1)
+    return min(cores(), memory_budget(settings.memory) // PROCESS_BYTES)
 
 
 def stored_tags(target: str) -> dict[str, str]:

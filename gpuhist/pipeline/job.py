@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from gpuhist.core.binning import Binning
@@ -57,6 +58,7 @@ class Job:
     model: Model | None
     overwrite: bool
     resume: bool = False
+    staged_in: Path | None = None  # a folder that a batch holds
 
     def raster(self) -> Raster:
         return open_mosaic(self.images, self._reading).raster
@@ -186,4 +188,5 @@ class Job:
             fingerprint,
             overwrite=self.overwrite,
             resume=self.resume,
+            staged_in=self.staged_in,
         )

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 
 from gpuhist.core.locations import shown, suffix
 from gpuhist.engine.journal import Journal
 from gpuhist.errors import OptionError
 from gpuhist.io import metadata
-from gpuhist.io.storage.staging import Stage, check_target, writing
+from gpuhist.io.storage.staging import SharedStage, Stage, check_target, writing
 from gpuhist.io.write.sink import MapFormat, Sink
 from gpuhist.pipeline.identity import Snapshot
 
@@ -29,6 +30,7 @@ def output(
     *,
     overwrite: bool,
     resume: bool = False,
+    staged_in: Path | None = None,
 ) -> Iterator[tuple[Sink, Journal | None]]:
     """A sink that replaces no file of `snapshot`, and publishes only if none has changed.
 
@@ -37,7 +39,8 @@ def output(
     check_target(target, snapshot.files, overwrite)
     with ExitStack() as stack:
         stack.enter_context(snapshot.explaining())
-        stage = stack.enter_context(Stage(target, overwrite))
+        stage = SharedStage(target, overwrite, staged_in) if staged_in else Stage(target, overwrite)
+        stack.enter_context(stage)
         stage.checks.append(snapshot.check)
         stack.enter_context(writing(target))
         journal = None

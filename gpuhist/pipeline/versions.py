@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -77,6 +76,8 @@ def _version(location: str) -> Version:
 
 
 def _local_version(location: str) -> Version:
+    from isal.isal_zlib import crc32
+
     path = Path(location).resolve()
     if path.is_dir():
         return _digest(sorted(_chunk_stamps(path)))
@@ -87,7 +88,7 @@ def _local_version(location: str) -> Version:
     with path.open("rb", buffering=0) as file:
         for offset in range(0, stat.st_size, step):
             file.seek(offset)
-            checksum = zlib.crc32(file.read(_SAMPLE_BYTES), checksum)
+            checksum = crc32(file.read(_SAMPLE_BYTES), checksum)
     return _digest([str(path), stat.st_size, stat.st_mtime_ns, checksum])
 
 

@@ -1,14 +1,15 @@
 """The cores and the memory that this process may use."""
 
 import math
+import time
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numba
 
-DEFAULT_MEMORY = 2 * 10**9
+_GB = 10**9
 RESERVED_BYTES = 400 * 10**6  # the interpreter, the libraries, GDAL's cache and the solver
 _OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
@@ -27,12 +28,23 @@ def cores() -> int:
 
 def memory_budget(asked: int | str | None, limit: int | None = None) -> int:
     """What was asked for or the default, and never most of a container's, job's or worker's."""
-    limits = [limit] if limit else []
+    free, limits = _memory(second=int(time.monotonic()))
+    # Each core gets room for its task, and the rest keeps tiles. Other jobs may start meanwhile.
+    default = min(3.5 * _GB + cores() * _GB / 4, max(free / 4, min(2 * _GB, free / 2)))
+    return min([int(asked or default), *(size * 7 // 10 for size in (*limits, limit) if size)])
+
+
+@lru_cache(maxsize=1)
+def _memory(second: int) -> tuple[int, list[int]]:
+    """What is free, and the cgroups' limits. A batch asks too often to look each time."""
+    import psutil
+
+    limits = []
     for group in _cgroups("memory"):
         for name in ("memory.max", "memory.limit_in_bytes"):
             with suppress(OSError, ValueError):
                 limits.append(int((group / name).read_text()))
-    return min([int(asked or DEFAULT_MEMORY), *(size * 7 // 10 for size in limits)])
+    return psutil.virtual_memory().available, limits
 
 
 def tasks_at_once(budget: int, one_task: int, threads: int) -> int:

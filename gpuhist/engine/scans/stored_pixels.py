@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from gpuhist import backends
 from gpuhist.core.blocks import Block, Window
 from gpuhist.core.rules import Load, Projection
@@ -149,6 +151,7 @@ class StoredPixels(Pixels):
         selection, step = self._selection, self._reading.sample_step
         block = self._read(window)
         if step:
-            self.samples.append(block.crop(window.every(step)).copy().at(window.thinned(step)))
+            sample = block.crop(window.every(step)).map(np.ascontiguousarray)
+            self.samples.append(sample.at(window.thinned(step)))
             block = Block(pack(block.pixels, tuple(range(len(selection.bands)))), block.valid)
         return block.at(window)

@@ -1,7 +1,9 @@
 """Any file that rasterio opens. It describes them all; common TIFFs are decoded by `tiff`."""
 
-from collections.abc import Iterator, Mapping
+import uuid
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from copy import copy
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -19,20 +21,53 @@ from gpuhist.io.georeference import Georeference
 from gpuhist.io.meaning.bands import Band, Bands, named_bands
 from gpuhist.io.read import tiff
 from gpuhist.io.read.source import FileSource, Raster, Raw, RawReader
+from gpuhist.io.read.surveys import Header, stands_alone
 from gpuhist.io.storage.access import reading
 
 _TOP_DOWN = {"PNG", "JPEG", "GIF"}
+_MOST_KINDS = 64
+_described: dict[Hashable, tuple["GdalSource", Header]] = {}
 
 
 class GdalSource(FileSource):
     """With `as_colors`, palettes and inverted grays are read as the image that they show."""
+
+    _tiles: tiff.Tiles | None
+    _seen: tiff.AsGdalSees
 
     def __init__(
         self, location: str, settings: Settings, as_colors: bool = True, variable: str | None = None
     ) -> None:
         self._location, self._variable = location, variable
         self._known: dict[str, Any] = {}
-        name = shown(location) + (f"/{variable}" if variable else "")
+        token = uuid.uuid4()
+        is_plain = not (settings.select or is_remote(location) or is_virtual(location))
+        header = tiff.header(location, token) if is_plain and stands_alone(location) else None
+        kind = header and (header.shared, settings.literal, as_colors)
+        if header and (twin := _described.get(kind)) and self._take_after(*twin, header, token):
+            return
+        self._describe(settings, as_colors, token)
+        if header and self._tiles:
+            if len(_described) >= _MOST_KINDS:
+                _described.clear()
+            _described[kind] = copy(self), header
+
+    def _take_after(self, twin: "GdalSource", its: Header, own: Header, token: uuid.UUID) -> bool:
+        """Describe this file as one whose header differs at most in its place."""
+        location, where = self._location, twin.raster.georeference
+        if own.tie_point != its.tie_point:
+            if not (placed := where.transform and own.placed_like(its, where.transform)):
+                return False
+            where = replace(where, transform=placed)
+        vars(self).update(vars(twin), _location=location)
+        self.raster = replace(twin.raster, name=location, files=(location,), georeference=where)
+        with reading(location):
+            self._tiles = tiff.inspect(location, token, self._seen, None)
+        return True
+
+    def _describe(self, settings: Settings, as_colors: bool, token: uuid.UUID) -> None:
+        location = self._location
+        name = shown(location) + (f"/{self._variable}" if self._variable else "")
         with reading(name), closing(self._dataset()) as dataset, dataset.use() as file:
             if not file.count:
                 raise _several_images(location, file)
@@ -61,8 +96,11 @@ class GdalSource(FileSource):
                 "files": (location,) if is_remote(location) else (location, *file.files[1:]),
             }
             Raster(**described)  # refuse an absurd header before anything walks its tiles
+            self._seen = tiff.AsGdalSees(
+                file.count, file.dtypes[0], file.nodata, file.block_shapes[0]
+            )
             self._tiles = (
-                tiff.inspect(location, file, dataset.remote_size)
+                tiff.inspect(location, token, self._seen, dataset.remote_size)
                 if file.driver == "GTiff" and not is_virtual(location)
                 else None
             )

@@ -5,10 +5,10 @@ import logging
 import math
 import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import imagecodecs
 import numpy as np
@@ -18,6 +18,7 @@ from gpuhist.core.blocks import HostArray, Window
 from gpuhist.core.locations import is_remote, shown
 from gpuhist.errors import InputError
 from gpuhist.io.read.predictors import place
+from gpuhist.io.read.surveys import Header, header_of
 
 # Codecs whose output is the bare samples. LERC is absent because tifffile drops its mask.
 _PLAIN = {1: None, 5: "lzw", 8: "deflate", 32946: "deflate", 50000: "zstd"}
@@ -53,7 +54,7 @@ def _open(location: str, size: int | None) -> tuple[IO[bytes], int]:
 
         file: IO[bytes] = open_remote(location, size)
     else:
-        file = Path(location).open("rb")  # noqa: SIM115
+        file = open(location, "rb")  # noqa: PTH123, SIM115
     return file, file.seek(0, io.SEEK_END)
 
 
@@ -63,6 +64,7 @@ def _first_page(file: IO[bytes]) -> Any:
         page = tiff.pages.first
         if page.compression not in _PREDICTED:
             page.predictor = 1
+        page.is_only = not tiff.pages.is_multipage
         page.decode  # noqa: B018 (it is made on first use, from the open file)
         return page
 
@@ -73,9 +75,25 @@ def _index(location: str, size: int, token: uuid.UUID) -> Any:
         return _first_page(file)
 
 
-def inspect(location: str, dataset: Any, size: int | None) -> Tiles:
+def header(location: str, token: uuid.UUID) -> Header | None:
+    """None also if it is damaged, which GDAL tells better."""
+    with suppress(Exception):
+        file, size = _open(location, None)
+        with file:
+            return header_of(file, _index(location, size, token))
+    return None
+
+
+class AsGdalSees(NamedTuple):
+    bands: int
+    dtype: str
+    nodata: float | None
+    chunk: tuple[int, int]
+
+
+def inspect(location: str, token: uuid.UUID, dataset: AsGdalSees, size: int | None) -> Tiles:
     """Check that the file holds the tiles it claims, and decide which library decodes it."""
-    (file, size), token = _open(location, size), uuid.uuid4()
+    file, size = _open(location, size)
     with file:
         page = _index(location, size, token)
         _check_large_tile(location, file, size, page, dataset)
@@ -105,23 +123,25 @@ def inspect(location: str, dataset: Any, size: int | None) -> Tiles:
     # GDAL decodes LZW a quarter sooner, which is worth less than merged reads from a server.
     known = known and (page.compression != _LZW or is_remote(location))
     whole_bytes = page.dtype is not None and page.bitspersample == 8 * page.dtype.itemsize
-    as_gdal_sees = whole_bytes and page.dtype == dataset.dtypes[0] and page.fillorder == 1
+    as_gdal_sees = whole_bytes and page.dtype == dataset.dtype and page.fillorder == 1
     return Tiles(
         location,
         size,
         token,
         (rows, columns),
         fill=dataset.nodata or 0,
-        decodable=known and as_gdal_sees and page.samplesperpixel == dataset.count and not large,
+        decodable=known and as_gdal_sees and page.samplesperpixel == dataset.bands and not large,
         one_long_strip=large and page.compression != 1 and rows >= page.imagelength,
         orientation=int(page.tags.valueof("Orientation", 1)),
     )
 
 
-def _check_large_tile(location: str, file: IO[bytes], size: int, page: Any, dataset: Any) -> None:
+def _check_large_tile(
+    location: str, file: IO[bytes], size: int, page: Any, dataset: AsGdalSees
+) -> None:
     """Try a tile that is huge for its bytes. GDAL would fill all the memory that a damaged
     header claims before it failed; a bare codec touches only as much as the tile holds."""
-    rows, columns = dataset.block_shapes[0]
+    rows, columns = dataset.chunk
     samples = 1 if page.planarconfig == 2 else page.samplesperpixel
     row_bytes = columns * samples * int(np.max(page.bitspersample)) // 8
     if rows * row_bytes <= _LARGEST_STRIP or not any(page.databytecounts):

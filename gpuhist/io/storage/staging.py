@@ -51,7 +51,7 @@ def writing(target: str) -> Iterator[None]:
 
 def exists(target: str) -> bool:
     if not is_remote(target):
-        return Path(target).exists() or Path(target).is_symlink()
+        return os.path.lexists(target)
     files, path = filesystem(target)
     with writing(target):
         return bool(files.exists(path))
@@ -248,6 +248,22 @@ class Stage:
         for check in self.checks:
             check()
         check_target(self.target, (), self._overwrite)
+
+
+class SharedStage(Stage):
+    """For a single file, in the folder of a stage that is held already. Making a folder and a lock
+    takes longer than a small map."""
+
+    def __init__(self, target: str, overwrite: bool, folder: Path) -> None:
+        super().__init__(target, overwrite)
+        self.folder, self.file = folder, folder / f"new-{uuid.uuid4().hex}{suffix(target)}"
+
+    def __enter__(self) -> "Stage":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(OSError):
+            self.file.unlink()
 
 
 def _flush(path: str) -> None:
