@@ -12,7 +12,6 @@ from gpuhist.io.area import row_areas
 from gpuhist.io.read.source import Raster
 from gpuhist.io.storage.staging import Stage
 from gpuhist.io.write.sink import Legend, MapFormat, Sink
-from gpuhist.maps.class_map import open_class_map
 from gpuhist.pipeline.identity import Snapshot
 from gpuhist.pipeline.outputs import output
 
@@ -34,6 +33,7 @@ def write_sieved_map(
     client: Client | None,
 ) -> Mapped:
     """Label into a draft, and send that through the sieve, since patches reach across tasks."""
+    from gpuhist.maps.class_map import open_class_map
     from gpuhist.maps.patches.least_area import least_pixels
     from gpuhist.maps.patches.sieving import write_sieved
     from gpuhist.pipeline.patches import patch_runner
@@ -77,6 +77,7 @@ def class_areas(
     if not np.ptp(rows):
         return [pixels * float(rows[0]) for pixels in counts.values()]
     from gpuhist.maps.census import Census, Operand
+    from gpuhist.maps.class_map import open_class_map
 
     source, selection, *_ = open_class_map(location)
     census = Census(maps=(Operand(source, selection),))
