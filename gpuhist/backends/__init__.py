@@ -56,6 +56,12 @@ class Backend(Hashable, Protocol):
     def square_range(self, block: Block, center: Sequence[float]) -> tuple[float, float]:
         """The least and greatest squared distance from a pixel to `center`."""
 
+    def value_range(self, block: Block) -> tuple[HostArray, HostArray]:
+        """The least and greatest of each band of float64. A NaN shows in at least one."""
+
+    def class_sums(self, pixels: Array, labels: Array, classes: int) -> tuple[HostArray, HostArray]:
+        """The count and the sums of the pixels of each class from 1 on."""
+
     def count_levels(self, block: Block, counts: Array) -> None:
         """Add 8- or 16-bit levels to `counts[image]`; the block's rows are a stack of images."""
 

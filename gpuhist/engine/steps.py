@@ -73,11 +73,10 @@ def class_moments(share: Share, labeller: Labeller, fences: Fences | None) -> Se
     def of_block(load: Load) -> Several[Moments]:
         block = _without_outliers(load, fences)
         labels = labeller.render(share.backend, load).pixels[..., 0]
-        origin = np.zeros(block.pixels.shape[2])
         if block.valid is not None:
             labels *= block.valid
-        classes = (Block(block.pixels, labels == label + 1) for label in range(labeller.greatest))
-        return Several(Moments.of(*share.backend.moments(b, origin, False)) for b in classes)
+        found = zip(*share.backend.class_sums(block.pixels, labels, labeller.greatest), strict=True)
+        return Several(Moments.of(count, sums, np.zeros(0)) for count, sums in found)
 
     total: Several[Moments] = _sum(map(of_block, share.blocks))
     return total
@@ -88,14 +87,26 @@ def square_range(share: Share, center: Sequence[float], fences: Fences | None) -
     return sum((Extent(*share.backend.square_range(b, center)) for b in blocks), Extent())
 
 
+def value_ranges(share: Share, projection: Projection, fences: Fences | None) -> Several[Extent]:
+    def of_block(load: Load) -> Several[Extent]:
+        block, _ = _projected(share.backend, load, projection, fences)
+        ends = np.array(share.backend.value_range(block))
+        if np.isnan(ends).any():  # it would be lost in the next comparison
+            ends[:] = [[-np.inf], [np.inf]]
+        return Several(map(Extent, *(ends + 0.0).tolist()))
+
+    total: Several[Extent] = _sum(map(of_block, share.blocks))
+    return total
+
+
 def count_buckets(
-    share: Share, projection: Projection | None, probes: Sequence[Probe], fences: Fences | None
+    share: Share, projection: Projection | None, probes: Sequence[Probe]
 ) -> Several[Buckets]:
     backend = share.backend
     tables = [backend.xp.zeros((1 << BUCKET_BITS, 3), np.uint64) for _ in probes]
     keys = [probe.keys() for probe in probes]
     for load in share.blocks:
-        block, _ = _projected(backend, load, projection, fences)
+        block = load(projection)
         for probe, limits, table in zip(probes, keys, tables, strict=True):
             backend.count_buckets(block, probe.band, limits, table)
 

@@ -18,7 +18,7 @@ from gpuhist.methods.base import (
     principal_axes,
     without_outliers,
 )
-from gpuhist.methods.outliers import bucket_bands, exposed, find_ranges, ranges_of
+from gpuhist.methods.outliers import bucket_bands, exposed, projected_ranges, ranges_of
 
 
 def calibrate(scan: Scan, settings: Settings) -> Scale:
@@ -71,7 +71,7 @@ def components(scan: Scan, spread: Spread, hues: HostArray | None = None) -> tup
     if hues is not None:
         axes = (hues[:, :, None] * axes[:, None]).sum(axis=0)
     projection = Projection("affine", as_matrix(axes * weights))
-    ranges = find_ranges(scan, projection, False, spread.fences)
+    ranges = projected_ranges(scan, projection, spread.fences)
     lows = np.array(ranges.lows)
     if hues is not None:
         mean = (axes * weights * spread.mean).sum(axis=1)

@@ -1,6 +1,7 @@
 """The range of values, without the few that lie so far out that they would spoil a fit."""
 
 from collections.abc import Sequence
+from dataclasses import astuple
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,28 +26,30 @@ class Ranges(NamedTuple):
     integers: bool = False  # whether all values are whole; known for those up to 255
 
 
-def find_ranges(
-    scan: Scan, projection: Projection | None, clip: bool, fences: Fences | None = None
-) -> Ranges:
-    """Pixels beyond `fences`, which an earlier pass found, are left out."""
-    found = bucket_bands(scan, projection, clip, fences)
-    ranges = ranges_of(found, clip, projected=projection is not None)
-    return ranges._replace(fences=ranges.fences or fences)
+def find_ranges(scan: Scan, projection: Projection | None, clip: bool) -> Ranges:
+    return ranges_of(bucket_bands(scan, projection, clip), clip, projected=projection is not None)
 
 
-def bucket_bands(
-    scan: Scan, projection: Projection | None, clip: bool, fences: Fences | None = None
-) -> list[Buckets]:
+def projected_ranges(scan: Scan, projection: Projection, fences: Fences | None) -> Ranges:
+    """Of the pixels within `fences`, which an earlier pass found."""
+    lows, highs = zip(*map(astuple, scan.value_ranges(projection, fences)), strict=True)
+    _require_finite(scan, [lows, highs])
+    return Ranges(lows, highs, fences)
+
+
+def _require_finite(scan: Scan, ends: Any) -> None:
+    if not np.isfinite(ends).all():
+        raise InputError(f"the values of {scan.name} overflow float64; declare its `nodata`")
+
+
+def bucket_bands(scan: Scan, projection: Projection | None, clip: bool) -> list[Buckets]:
     """One pass, and more only while it is unclear which side of a fence some value lies on."""
     outputs = range(projection.outputs if projection else scan.bands)
-    found = list(scan.count_buckets(projection, [Probe(band) for band in outputs], fences))
+    found = list(scan.count_buckets(projection, [Probe(band) for band in outputs]))
     while clip and (probes := [p for band in outputs for p in _unresolved(band, found[band])]):
-        for probe, finer in zip(
-            probes, scan.count_buckets(projection, probes, fences), strict=True
-        ):
+        for probe, finer in zip(probes, scan.count_buckets(projection, probes), strict=True):
             found[probe.band] = _spliced(found[probe.band], finer)
-    if not np.isfinite(ranges_of(found, clip)[:2]).all():
-        raise InputError(f"the values of {scan.name} overflow float64; declare its `nodata`")
+    _require_finite(scan, ranges_of(found, clip)[:2])
     return found
 
 

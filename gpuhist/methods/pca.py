@@ -14,7 +14,7 @@ from gpuhist.methods.base import (
     principal_axes,
     without_outliers,
 )
-from gpuhist.methods.outliers import find_ranges
+from gpuhist.methods.outliers import projected_ranges
 
 
 def calibrate(scan: Scan, settings: Settings) -> Scale:
@@ -22,7 +22,7 @@ def calibrate(scan: Scan, settings: Settings) -> Scale:
         axes, weights = principal_axes(scan, spread, 1)
         axis = axes[0] * weights
         projection = Projection("affine", as_matrix(axis), offset=-math.fsum(axis * spread.mean))
-        ranges = find_ranges(scan, projection, False, spread.fences)
+        ranges = projected_ranges(scan, projection, spread.fences)
         return binned(projection, ranges, settings), ranges.highs[0] - ranges.lows[0]
 
     return without_outliers(scan, settings, measure)

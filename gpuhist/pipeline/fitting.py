@@ -62,14 +62,13 @@ def clips_levels(binning: Binning, settings: Settings) -> bool:
 def fit_scan(scan: Scan, settings: Settings) -> Model:
     with scan.session():
         binning, counted = calibrate(scan, settings)
-        model = fit_calibrated(counted, binning, settings, scan.backend)
+        model = with_class_means(fit_calibrated(counted, binning, settings, scan.backend), counted)
     tell(scan, model.strays)
     return model
 
 
 def fit_calibrated(scan: Scan, binning: Binning, settings: Settings, backend: Backend) -> Model:
-    model = solve(Histogram._of(scan, binning), settings, backend, scan.name)
-    return with_class_means(model, scan)
+    return solve(Histogram._of(scan, binning), settings, backend, scan.name)
 
 
 def with_class_means(model: Model, scan: Scan) -> Model:

@@ -7,13 +7,15 @@ import numpy as np
 from gpuhist.backends.cpu.count import color_counter, count_bins, count_buckets, count_levels
 from gpuhist.backends.cpu.kmeans import assign, embed, lloyd
 from gpuhist.backends.cpu.label import label
-from gpuhist.backends.cpu.project import moments, project, square_range
+from gpuhist.backends.cpu.measure import class_sums, moments, square_range, value_range
+from gpuhist.backends.cpu.project import project
 from gpuhist.backends.cpu.smooth import smooth
 from gpuhist.backends.cpu.texture import texture_keys
 from gpuhist.core.blocks import HostArray
 
 __all__ = [
     "assign",
+    "class_sums",
     "color_counter",
     "count_bins",
     "count_buckets",
@@ -26,6 +28,7 @@ __all__ = [
     "smooth",
     "square_range",
     "texture_keys",
+    "value_range",
 ]
 
 name = "cpu"

@@ -1,16 +1,14 @@
-"""Projections and moments."""
+"""Projections."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from gpuhist.backends.cpu.jit import Lanes, flat, flat_block, inlined, kernel, lanes
-from gpuhist.core.blocks import Array, Block, HostArray
-from gpuhist.core.rules import Bounds, Projection, Rounding, has_levels
+from gpuhist.backends.cpu.jit import Lanes, flat, inlined, kernel, lanes
+from gpuhist.core.blocks import Array
+from gpuhist.core.rules import Bounds, Projection, Rounding
 
 Scale = tuple[tuple[float, ...], float, float, float, float]
-_RUN = 2048  # pixels whose scratch values stay in the first-level cache
 
 
 def project(pixels: Array, projection: Projection, out: Array | None = None) -> Array:
@@ -73,7 +71,7 @@ def _weighted(pixels: Array, start: int, bands: int, weights: Array, row: int) -
 
 
 @inlined
-def _square(pixels: Array, start: int, bands: int, center: Array) -> float:
+def squared_distance(pixels: Array, start: int, bands: int, center: Array) -> float:
     total = 0.0
     for band in range(bands):
         offset = np.float64(pixels[np.uintp(start + band)]) - center[0, band]
@@ -102,7 +100,7 @@ def _affine(
 def _norm(pixels: Array, few: Lanes, weights: Array, scale: Scale | None, out: Array) -> None:
     bands = len(few) or weights.shape[1]
     for i in range(out.size):
-        out[i] = _rounded(np.sqrt(_square(pixels, i * bands, bands, weights)), scale, 0)
+        out[i] = _rounded(np.sqrt(squared_distance(pixels, i * bands, bands, weights)), scale, 0)
 
 
 @kernel
@@ -118,70 +116,3 @@ def _ratio(
         value = above / below if below != 0 else 0.0
         value = low if value < low else value
         out[i] = _rounded(high if value > high else value, scale, 0)
-
-
-def square_range(block: Block, center: Sequence[float]) -> tuple[float, float]:
-    ends = np.array([np.inf, 0.0])
-    _square_range(*flat_block(block), lanes(len(center)), np.array([center]), ends.view(np.int64))
-    return float(ends[0]), float(ends[1])
-
-
-@kernel
-def _square_range(
-    pixels: Array, valid: Array | None, few: Lanes, center: Array, ends: Array
-) -> None:
-    # Squares sort as their bits do, and only a minimum of integers vectorises.
-    bands = len(few) or center.shape[1]
-    least, greatest = ends[0], ends[1]
-    infinity = least
-    for i in range(pixels.size // bands):
-        bits = np.float64(_square(pixels, i * bands, bands, center)).view(np.int64)
-        counted = True if valid is None else valid[i]
-        least = min(least, bits if counted else infinity)
-        greatest = max(greatest, bits if counted else 0)
-    ends[0], ends[1] = least, greatest
-
-
-def moments(block: Block, origin: HostArray, products: bool) -> tuple[int, HostArray, HostArray]:
-    bands = len(origin)
-    exact = has_levels(block.pixels.dtype)
-    sums = np.zeros(bands, np.int64 if exact else np.float64)
-    crossed = np.zeros((bands, bands), sums.dtype)
-    planes = np.empty((bands, _RUN), np.int32 if exact else np.float64)
-    start = origin.astype(planes.dtype)
-    _moments(*flat_block(block), lanes(bands), start, planes, sums, crossed if products else None)
-    count = block.pixels.size // bands if block.valid is None else np.count_nonzero(block.valid)
-    return int(count), sums, crossed
-
-
-@kernel
-def _moments(
-    pixels: Array,
-    valid: Array | None,
-    few: Lanes,
-    origin: Array,
-    planes: Array,
-    sums: Array,
-    products: Array | None,
-) -> None:
-    bands = len(few) or origin.size
-    size = pixels.size // bands
-    for start in range(0, size, _RUN):
-        run = min(_RUN, size - start)
-        for i in range(run):
-            counted = True if valid is None else valid[np.uintp(start + i)]
-            for band in range(bands):
-                value = pixels[np.uintp((start + i) * bands + band)] - origin[band]
-                planes[band, i] = value if counted else 0
-        for band in range(bands):
-            total = sums.dtype.type(0)
-            for i in range(run):
-                total += planes[band, i]
-            sums[band] += total
-            if products is not None:
-                for other in range(band + 1):
-                    total = sums.dtype.type(0)
-                    for i in range(run):
-                        total += planes[band, i] * planes[other, i]
-                    products[band, other] += total
-                    products[other, band] = products[band, other]

@@ -6,12 +6,13 @@ from gpuhist.backends.cuda.count import color_counter, count_bins, count_buckets
 from gpuhist.backends.cuda.device import session, synchronize
 from gpuhist.backends.cuda.kmeans import assign, lloyd
 from gpuhist.backends.cuda.label import label, smooth
-from gpuhist.backends.cuda.project import moments, project, square_range
+from gpuhist.backends.cuda.project import class_sums, moments, project, square_range, value_range
 from gpuhist.backends.cuda.texture import texture_keys
 from gpuhist.backends.cuda.transfers import download, upload
 
 __all__ = [
     "assign",
+    "class_sums",
     "color_counter",
     "count_bins",
     "count_buckets",
@@ -27,6 +28,7 @@ __all__ = [
     "synchronize",
     "texture_keys",
     "upload",
+    "value_range",
 ]
 
 name = "cuda"

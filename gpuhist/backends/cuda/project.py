@@ -91,3 +91,21 @@ def moments(block: Block, origin: HostArray, products: bool) -> tuple[int, HostA
         sums,
         crossed.reshape(bands, bands) if products else np.zeros((bands, bands), total),
     )
+
+
+def value_range(block: Block) -> tuple[HostArray, HostArray]:
+    ends = []
+    for absent, reduce in ((np.inf, cupy.min), (-np.inf, cupy.max)):
+        values = block.pixels
+        if block.valid is not None:
+            values = cupy.where(block.valid[..., None], values, absent)
+        # One band at a time, since reducing a long axis into a few values leaves the GPU idle.
+        bands = [reduce(values[..., band]) for band in range(values.shape[2])]
+        ends.append(download(cupy.stack(bands)))
+    return ends[0], ends[1]
+
+
+def class_sums(pixels: Array, labels: Array, classes: int) -> tuple[HostArray, HostArray]:
+    origin = np.zeros(pixels.shape[2])
+    found = [moments(Block(pixels, labels == n + 1), origin, False) for n in range(classes)]
+    return np.array([own[0] for own in found]), np.array([own[1] for own in found])

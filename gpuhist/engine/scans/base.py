@@ -60,10 +60,17 @@ class Scan(ABC):
     def square_range(self, center: Sequence[float], fences: Fences | None) -> Extent:
         return self.total(partial(steps.square_range, center=center, fences=fences), "Measuring")
 
+    def value_ranges(self, projection: Projection, fences: Fences | None) -> Sequence[Extent]:
+        """Of each output of a projection to floats."""
+        step = partial(steps.value_ranges, projection=projection, fences=fences)
+        extents = self.total(step, "Measuring")
+        self._require_pixels(extents[0].low <= extents[0].high)
+        return extents
+
     def count_buckets(
-        self, projection: Projection | None, probes: Sequence[Probe], fences: Fences | None
+        self, projection: Projection | None, probes: Sequence[Probe]
     ) -> Sequence[Buckets]:
-        step = partial(steps.count_buckets, projection=projection, probes=probes, fences=fences)
+        step = partial(steps.count_buckets, projection=projection, probes=probes)
         buckets = self.total(step, "Measuring")
         self._require_pixels(len(buckets[0].counts))
         return buckets
