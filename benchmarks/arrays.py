@@ -34,6 +34,11 @@ def _by_faiss(image, k):
     return means.assign(points)[1]
 
 
+def _with_bands(rgb, count):
+    turned = [rgb, rgb[::-1], rgb[:, ::-1], rgb[::-1, ::-1], rgb.swapaxes(0, 1)]
+    return widened(np.ascontiguousarray(np.dstack(turned)[..., :count]))
+
+
 def _by_sklearn(image, k):
     return KMeans(k, n_init=1, random_state=0).fit_predict(np.float32(image).reshape(-1, 3))
 
@@ -75,11 +80,12 @@ def _rows(bench, rgb, everything):
     k, band = bench.k, one_band(rgb)
     exg = partial(_by_ratio, above=(-1, 2, -1), below=(1, 1, 1))
     ndvi = partial(_by_ratio, above=(-1, 1, 0), below=(1, 1, 0))
+    faiss_peer = "faiss, on a sample", _by_faiss
     jobs = [
         ("uint8", band, {}, "OpenCV", partial(_by_recipe, method="gray")),
         ("RGB", rgb, {"method": "gray"}, "OpenCV", partial(_by_recipe, method="gray")),
         ("RGB", rgb, {"method": "distance"}, "OpenCV", partial(_by_recipe, method="distance")),
-        ("RGB", rgb, {}, "faiss, on a sample", _by_faiss),
+        ("RGB", rgb, {}, *faiss_peer),
         ("RGB", rgb, {}, "scikit-learn", _by_sklearn),
     ]
     if everything:
@@ -90,14 +96,8 @@ def _rows(bench, rgb, everything):
             ("RGB", rgb, {"method": "pca"}, "NumPy, OpenCV", _by_pca),
             ("RGB", rgb, {"method": "exg"}, "OpenCV", exg),
             ("RGB", rgb, {"method": "ndvi", "bands": (2, 1)}, "OpenCV", ndvi),
-            ("16-bit RGB", widened(rgb), {}, "faiss, on a sample", _by_faiss),
-            (
-                "6 x uint16",
-                widened(np.dstack([rgb, rgb[::-1]])),
-                {},
-                "faiss, on a sample",
-                _by_faiss,
-            ),
+            ("16-bit RGB", widened(rgb), {}, *faiss_peer),
+            *((f"{n} x uint16", _with_bands(rgb, n), {}, *faiss_peer) for n in (6, 13)),
         ]
     for kind, image, options, peer_name, peer in jobs:
         options = {"k": k, "method": "gray" if image.ndim == 2 else "color", **options}

@@ -6,6 +6,8 @@ import subprocess
 import sys
 import tempfile
 
+import rasterio
+
 from benchmarks.floor import floor_seconds
 from benchmarks.mosaics import FORMS
 from benchmarks.tables import Table
@@ -23,7 +25,8 @@ def segment(bench, source, *options, target="map.tif", repeats=None, **how):
 
 def _peer(bench, name, method, source, target="peer.tif", **how):
     command = "benchmarks.peers", name, method, bench.k, source, bench.folder / target
-    return process(*command, repeats=bench.repeats, **how)
+    slow = name in ("dask", "grass")
+    return process(*command, repeats=1 if slow else bench.repeats, **how)
 
 
 def _beside(ours, peer):
@@ -37,14 +40,19 @@ def _beside(ours, peer):
 
 
 def files(bench):
-    jobs = [(form, m, "script") for form in ("Deflate tiles", "JPEG tiles") for m in _RECIPES]
+    methods = *_RECIPES, "texture"
+    jobs = [(form, m, "script") for form in ("Deflate tiles", "JPEG tiles") for m in methods]
     jobs += [("LZW strips", "color", "script"), ("Deflate tiles", "gray", "vips")]
     if bench.k <= 5:  # scikit-image tries every partition
         jobs += [("Deflate tiles", "distance", "dask")]
-    rows = []
+    if shutil.which("grass"):
+        jobs += [("Deflate tiles", "color", "grass")]
+    rows, peers = [], {}
     for form, method, peer in jobs:
-        source = bench.stored(form)
-        runs = segment(bench, source, "--method", method), _peer(bench, peer, method, source)
+        source, theirs = bench.stored(form), "color" if method == "texture" else method
+        if (form, theirs, peer) not in peers:
+            peers[form, theirs, peer] = _peer(bench, peer, theirs, source)
+        runs = segment(bench, source, "--method", method), peers[form, theirs, peer]
         rows.append({"input": form, "method": method, "peer": peer, **_beside(*runs)})
     return Table("File to file", rows)
 
@@ -84,17 +92,20 @@ def small(bench):
 
 
 def batch(bench):
-    import tifffile
-
     folder, maps = bench.folder / f"images-{bench.size}", bench.folder / "maps"
     count = max(4, round(1000 * (bench.size / 16384) ** 2))
     folder.mkdir(exist_ok=True)
+    profile = {"width": 512, "height": 512, "count": 3, "dtype": "uint8", "crs": "EPSG:25832"}
     for index in range(count):
-        patch = bench.scene.patch(0, index)
-        tifffile.imwrite(folder / f"{index}.tif", patch, compression="zlib", predictor=True)
+        place = rasterio.Affine(0.125, 0, 4e5 + 64 * index, 0, -0.125, 56e5)
+        options = {"transform": place, "compress": "deflate", "predictor": 2, **profile}
+        with rasterio.open(folder / f"{index}.tif", "w", **options) as file:
+            file.write(bench.scene.patch(0, index).transpose(2, 0, 1))
 
     def afresh():
-        shutil.rmtree(maps, ignore_errors=True)
+        """Not deleted, since ext4 is slow to make files where it has just removed some."""
+        if maps.exists():
+            maps.rename(tempfile.mkdtemp(dir=bench.folder))
 
     def ours(*options, before=afresh):
         command = "gpuhist", "batch", folder, "-o", maps, "-k", bench.k, "--smooth", 3, *options

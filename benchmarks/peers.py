@@ -1,6 +1,6 @@
 """File to file without gpuhist: k classes, a 3 x 3 median, and a tiled Deflate GeoTIFF.
 
-python -m benchmarks.peers {script,batch,dask,vips} METHOD K INPUT OUTPUT
+python -m benchmarks.peers {script,batch,dask,vips,grass} METHOD K INPUT OUTPUT
 
 Each imports only what it needs, since it is timed as a whole process.
 """
@@ -102,8 +102,25 @@ def vips(method, k, source, target):
     labels.tiffsave(target, compression="deflate", level=1, predictor="none", **tiles)
 
 
+def grass(method, k, source, target):
+    """`color` only: i.cluster on its default sample, and i.maxlik. It does not smooth."""
+    import subprocess
+
+    group = "group=rgb subgroup=rgb signaturefile=classes"
+    steps = [
+        'r.external input="$0" output=band',
+        "g.region raster=$(g.list raster separator=comma)",
+        "i.group group=rgb subgroup=rgb input=$(g.list raster separator=comma)",
+        f"i.cluster {group} classes={k}",
+        f"i.maxlik {group} output=classes",
+        'r.out.gdal -c --overwrite input=classes output="$1" createopt=TILED=YES,COMPRESS=DEFLATE',
+    ]
+    command = ["grass", "--tmp-location", source, "--exec", "sh", "-ec", "\n".join(steps)]
+    subprocess.run([*command, source, target], check=True, capture_output=True)
+
+
 if __name__ == "__main__":
     name, method, k, source, target = sys.argv[1:]
-    {peer.__name__: peer for peer in (script, batch, dask, vips)}[name](
+    {peer.__name__: peer for peer in (script, batch, dask, vips, grass)}[name](
         method, int(k), source, target
     )

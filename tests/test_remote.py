@@ -5,6 +5,8 @@ import logging
 import os
 import re
 import threading
+import time
+import warnings
 import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -429,3 +431,27 @@ def test_the_variables_of_gdal(s3, policy, tmp_path, monkeypatch):
 )
 def test_what_is_shown_of_a_url(url, public):
     assert shown(url) == public
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.zarr"])
+def test_a_task_asks_for_several_blocks_at_once(web, tmp_path, monkeypatch, name):
+    monkeypatch.setattr("gpuhist.io.read.source.BLOCK_BYTES", 1 << 17)
+    image = IMAGE.copy()
+    image[:300] = 0  # a border, which is looked for in the same way
+    local = write(tmp_path / "a.tif", image, **TILED)
+    zarr.create_array(tmp_path / "a.zarr", data=image, chunks=(256, 256, 3))
+    waiting, most = [], []
+
+    def slowly(path, wanted):
+        waiting.append(path)
+        most.append(len(waiting))
+        time.sleep(0.02)
+        waiting.pop()
+        return path.read_bytes()
+
+    web.content = slowly
+    with warnings.catch_warnings(action="ignore", category=gpuhist.Notice):
+        gpuhist.segment_file(web.url(name), tmp_path / "map.tif", 4, smooth=3, memory="1MB")
+        gpuhist.segment_file(local.with_name(name), tmp_path / "local.tif", 4, smooth=3)
+    assert_array_equal(read(tmp_path / "map.tif"), read(tmp_path / "local.tif"))
+    assert max(most) >= 4
