@@ -8,9 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.ndimage import uniform_filter
 
 from gpuhist.backends import cpu
-from gpuhist.backends.tallies import BUCKET_BITS, Probe, from_keys
+from gpuhist.backends.tallies import BUCKET_BITS, Buckets, Probe, from_keys
 from gpuhist.core.blocks import Block
 from gpuhist.core.rules import Bins, Cuts, Lookup, Nearest, Projection, Rounding, Scores, as_matrix
+from gpuhist.engine import steps
 from tests import reference
 from tests.conftest import HAS_GPU
 from tests.emulation.arrays import events
@@ -106,6 +107,36 @@ def test_count_buckets(device, dtype, bands, case):
     assert counts.sum() == len(values)
     assert_array_equal(from_keys(~inverted), values[ends - counts.astype(int)])
     assert_array_equal(from_keys(greatest), values[ends - 1])
+
+
+@pytest.mark.parametrize(("dtype", "bands"), [("uint16", 13), ("int16", 2), ("uint8", 20)])
+@given(case=cases)
+def test_counts_of_each_band_give_its_buckets(device, dtype, bands, case):
+    pixels, valid, block = make(device, case, dtype, bands, bands < 20)
+    bins, probe = Bins.of_levels(np.dtype(dtype)), Probe(1, 3.0 if bands > 2 else -np.inf, 4e4)
+    counts = device.put(np.zeros((bands, bins.size), np.int64))
+    device.backend.count_bands(block, counts)
+    counts = device.get(counts)
+    for band, levels in enumerate(pixels[valid].T.astype(int) - int(bins.low)):
+        assert_array_equal(counts[band], np.bincount(levels, minlength=bins.size))
+    share = steps.Share(cpu, [lambda _: Block(pixels, valid)], valid.size)
+    (wanted,) = steps.count_buckets(share, None, [probe])
+    found = Buckets.of_levels(bins.values, counts[1], probe)
+    for name, column in vars(wanted).items():
+        assert_array_equal(getattr(found, name), column)
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@given(case=cases)
+def test_value_range_and_class_sums(device, masked, case):
+    pixels, valid, block = make(device, case, "float64", 3, masked)
+    ends = pixels[valid].min(axis=0, initial=np.inf), pixels[valid].max(axis=0, initial=-np.inf)
+    assert_array_equal(device.backend.value_range(block), ends)
+    pixels, valid, block = make(device, case, "int16", 5, False)
+    labels = noise(valid.shape, "uint8", case[2]) % 4
+    counts, sums = device.backend.class_sums(block.pixels, device.put(labels), 4)
+    assert_array_equal(counts, [(labels == n).sum() for n in range(1, 5)])
+    assert_array_equal(sums, [pixels[labels == n].sum(axis=0) for n in range(1, 5)])
 
 
 def test_count_buckets_of_both_zeros(device):

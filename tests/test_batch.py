@@ -15,6 +15,7 @@ import gpuhist
 from gpuhist import OptionError
 from gpuhist.methods import METHODS
 from gpuhist.methods.base import Method, color_or_data_bands, index_scale
+from gpuhist.pipeline import batch_jobs
 from tests.clusters import until
 from tests.images import read, scene, write
 from tests.test_outputs import garbled
@@ -130,14 +131,14 @@ def many(tmp_path):
 
 def test_processes_pass_on_maps_failures_and_notes(many, tmp_path, monkeypatch):
     monkeypatch.setattr("gpuhist.pipeline.batch_jobs.cores", lambda: 2)
-    monkeypatch.setattr(
-        "gpuhist.engine.runners.threads.ThreadRunner.stream", None
-    )  # threads would fail
+    here, usual = [], batch_jobs._process
+    monkeypatch.setattr(batch_jobs, "_process", lambda *a, **k: here.append(a) or usual(*a, **k))
     (many / "100.tif").write_bytes(b"not a TIFF")
-    write(many / "200.tif", np.pad(IMAGES["0"], ((9, 9), (9, 9), (0, 0))))
-    with pytest.warns(gpuhist.Notice, match=r"black border .*200.tif"):
+    write(many / "002.tif", np.pad(IMAGES["0"], ((9, 9), (9, 9), (0, 0))))
+    with pytest.warns(gpuhist.Notice, match=r"black border .*002.tif"):
         result = gpuhist.batch(many, tmp_path / "maps", 3, method="distance")
     assert statuses(result) == ["done"] * 100 + ["failed"] + ["done"] * 219
+    assert 0 < len(here) < 320
     expected = gpuhist.segment(IMAGES["0"], 3, method="distance")
     for index in (0, 1, 101, 319):
         assert_array_equal(read(result.rows[index].output), np.roll(expected, index, axis=1))

@@ -96,7 +96,9 @@ def test_a_scheduler_file_and_a_batch(cluster, mosaic, expected, tmp_path, cli):
 
 
 def test_the_current_client_is_used(mosaic, expected, tmp_path, monkeypatch):
-    monkeypatch.delattr("gpuhist.engine.reading.Cells._decode")  # so the client cannot read pixels
+    monkeypatch.delattr(
+        "gpuhist.engine.scans.stored_pixels.StoredPixels._decode"
+    )  # so the client cannot read pixels
     local = distributed.LocalCluster(n_workers=1, threads_per_worker=2, **LOOPBACK)
     with local, distributed.Client(local):
         gpuhist.segment_file(mosaic, tmp_path / "map.tif", **OPTIONS)
@@ -199,7 +201,7 @@ def test_a_local_run_that_is_stopped_keeps_the_old_map(
     assert "Traceback" not in messages, messages
     assert (tmp_path / "map.tif").read_text() == "old"
     assert client_process(mosaic, "-o", "map.tif", "--overwrite").wait(120) == 0
-    assert [path.name for path in tmp_path.iterdir()] == ["map.tif"]
+    assert {path.name for path in tmp_path.iterdir()} == {"map.tif", "map.tif.aux.xml"}
     assert_array_equal(read(tmp_path / "map.tif"), expected)
 
 

@@ -68,7 +68,7 @@ def test_a_legend_comes_back_without_a_model(tmp_path, kind, names):
     assert metadata.is_map(path)
     if kind.endswith(".tif"):
         sidecar = tmp_path / f"{kind}.aux.xml"
-        assert sidecar.exists() == bool(names)
+        assert sidecar.exists()
         sidecar.unlink(missing_ok=True)
         assert read_legend(path) == Legend(COLORS, {}, names)
 

@@ -22,6 +22,7 @@ from tests.images import scene, write
 IMAGE = scene(32, 32)
 CALLS = [name for name in gpuhist.__all__ if inspect.isfunction(getattr(gpuhist, name))]
 REQUIRED = {"output": "b.tif", "folder": "maps", "sources": "a.tif", "images": IMAGE[None]}
+REQUIRED |= {"map": "a.tif", "min_area": 2}
 
 
 def parameters(call):

@@ -62,7 +62,7 @@ def test_a_valid_cog_of_exactly_the_inputs_size(tmp_path, monkeypatch, big):
         for level, page in enumerate(file.pages):
             assert_array_equal(page.asarray(), labels[:: 2**level, :: 2**level])
     assert Model.load(tmp_path / "b.tif") == result.model
-    assert names(tmp_path) == ["a.tif", "b.tif"]
+    assert names(tmp_path) == ["a.tif", "b.tif", "b.tif.aux.xml"]
 
 
 def test_bigtiff_is_chosen_where_4_gib_could_be_passed():
@@ -174,6 +174,8 @@ def test_a_replaced_files_sidecars_go_with_it(tmp_path):
     write(tmp_path / "b.tif", scene())
     (tmp_path / "b.tif.aux.xml").write_text("<PAMDataset><SRS>EPSG:4326</SRS></PAMDataset>")
     gpuhist.segment_file(write(tmp_path / "a.tif", scene()), tmp_path / "b.tif", overwrite=True)
+    assert "4326" not in (tmp_path / "b.tif.aux.xml").read_text()
+    gpuhist.distance_file(tmp_path / "a.tif", tmp_path / "b.tif", overwrite=True)
     assert names(tmp_path) == ["a.tif", "b.tif"]
 
 
@@ -270,9 +272,10 @@ def test_bad_input_is_one_message_and_leaves_nothing(tmp_path, capfd, spoil, wor
 def test_a_bad_tile_while_writing_keeps_the_old_map_and_a_retry_works(tmp_path, output):
     model = gpuhist.segment_file(write(tmp_path / "a.tif", scene()), tmp_path / output, 3).model
     garbled(tmp_path / "a.tif")
+    before = names(tmp_path)
     with pytest.raises(InputError, match=r"a\.tif"):
         gpuhist.segment_file(tmp_path / "a.tif", tmp_path / output, model=model, overwrite=True)
-    assert (names(tmp_path), read(tmp_path / output).shape) == (["a.tif", output], (150, 203))
+    assert (names(tmp_path), read(tmp_path / output).shape) == (before, (150, 203))
     gpuhist.segment_file(
         write(tmp_path / "a.tif", scene(99, 99)), tmp_path / output, model=model, overwrite=True
     )
@@ -359,7 +362,7 @@ def test_without_file_locks(tmp_path, monkeypatch, name):
     monkeypatch.setattr("fcntl.flock", unsupported)
     gpuhist.segment_file(write(tmp_path / "a.tif", scene()), tmp_path / name, 3)
     assert_array_equal(read(tmp_path / name), gpuhist.segment(scene(), 3))
-    assert names(tmp_path) == ["a.tif", name]
+    assert set(names(tmp_path)) - {"b.tif.aux.xml"} == {"a.tif", name}
 
 
 @pytest.mark.parametrize("name", ["b.tif", "b.png", "b.zarr"])

@@ -306,7 +306,9 @@ def test_s3_to_zarr_to_cog(s3, tmp_path, cli):
     )
     compiling = "Compiling loops for this machine, which takes a few seconds.\n"
     assert printed.stderr.replace(compiling, "") == ""
-    assert sorted(s3.ls("bucket/out")) == ["bucket/out/map.tif", "bucket/out/map.zarr"]
+    assert sorted(s3.ls("bucket/out")) == [
+        f"bucket/out/map.{end}" for end in ("tif", "tif.aux.xml", "zarr")
+    ]
 
     s3.get_file("bucket/out/map.tif", tmp_path / "map.tif")
     assert cog_validate(tmp_path / "map.tif", strict=True)[0]

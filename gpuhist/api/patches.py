@@ -95,8 +95,8 @@ def polygons(
 
     Examples
     --------
-    >>> import gpuhist, tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
+    >>> import gpuhist, tempfile, warnings
+    >>> with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
     ...     _ = gpuhist.segment_file(np.uint8([[9, 80, 9]]), f"{folder}/a.tif", k=2)
     ...     polygons(f"{folder}/a.tif", f"{folder}/a.gpkg")["polygons"]
     [2, 1]

@@ -65,6 +65,9 @@ class Backend(Hashable, Protocol):
     def count_levels(self, block: Block, counts: Array) -> None:
         """Add 8- or 16-bit levels to `counts[image]`; the block's rows are a stack of images."""
 
+    def count_bands(self, block: Block, counts: Array) -> None:
+        """Add each band's 8- or 16-bit levels to `counts[band]`."""
+
     def count_bins(self, block: Block, bins: Bins, counts: Array) -> None: ...
 
     def count_buckets(

@@ -93,6 +93,15 @@ class Buckets:
     lows: HostArray
     highs: HostArray
 
+    @classmethod
+    def of_levels(cls, values: HostArray, counts: HostArray, probe: Probe) -> "Buckets":
+        """What counting these pixels into buckets would give."""
+        first, last, shift = map(np.uint64, probe.keys())
+        values, counts = values[counts > 0].astype(np.float64), counts[counts > 0]
+        keys = to_keys(values)
+        each = cls((keys - first) >> shift, counts, values, values)
+        return each.part((first <= keys) & (keys <= last)) + each.part(np.s_[:0])
+
     def part(self, index: HostArray | slice) -> "Buckets":
         return Buckets(*(column[index] for column in vars(self).values()))
 

@@ -99,6 +99,14 @@ def value_ranges(share: Share, projection: Projection, fences: Fences | None) ->
     return total
 
 
+def count_bands(share: Share, bands: int, bins: Bins) -> Counts:
+    """A row of counts for each band of levels."""
+    counts = share.backend.xp.zeros((bands, bins.size), np.int64)
+    for load in share.blocks:
+        share.backend.count_bands(load(None), counts)
+    return Counts(share.backend.download(counts))
+
+
 def count_buckets(
     share: Share, projection: Projection | None, probes: Sequence[Probe]
 ) -> Several[Buckets]:

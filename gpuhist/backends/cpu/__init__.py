@@ -4,7 +4,13 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from gpuhist.backends.cpu.count import color_counter, count_bins, count_buckets, count_levels
+from gpuhist.backends.cpu.count import (
+    color_counter,
+    count_bands,
+    count_bins,
+    count_buckets,
+    count_levels,
+)
 from gpuhist.backends.cpu.kmeans import assign, embed, lloyd
 from gpuhist.backends.cpu.label import label
 from gpuhist.backends.cpu.measure import class_sums, moments, square_range, value_range
@@ -17,6 +23,7 @@ __all__ = [
     "assign",
     "class_sums",
     "color_counter",
+    "count_bands",
     "count_bins",
     "count_buckets",
     "count_levels",

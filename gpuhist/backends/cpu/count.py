@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuhist.backends.cpu.jit import flat, flat_block, kernel
+from gpuhist.backends.cpu.jit import Lanes, flat, flat_block, kernel, lanes
 from gpuhist.core.blocks import Array, Block, HostArray
 from gpuhist.core.colors import COLORS
 from gpuhist.core.rules import Bins
@@ -76,6 +76,19 @@ def _count_pairs(pairs: Array, flip: int, counts: Array) -> None:
         counts[high ^ flip] += row
     for low in range(256):
         counts[low ^ flip] += columns[low]
+
+
+def count_bands(block: Block, counts: Array) -> None:
+    _count_bands(*flat_block(block), lanes(len(counts)), np.iinfo(block.pixels.dtype).min, counts)
+
+
+@kernel
+def _count_bands(pixels: Array, valid: Array | None, few: Lanes, least: int, counts: Array) -> None:
+    bands = len(few) or len(counts)
+    for i in range(pixels.size // bands):
+        if True if valid is None else valid[i]:
+            for band in range(bands):
+                counts[band, np.uintp(pixels[np.uintp(i * bands + band)] - least)] += 1
 
 
 def count_bins(block: Block, bins: Bins, counts: Array) -> None:

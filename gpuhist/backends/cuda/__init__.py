@@ -2,7 +2,13 @@
 
 import cupy
 
-from gpuhist.backends.cuda.count import color_counter, count_bins, count_buckets, count_levels
+from gpuhist.backends.cuda.count import (
+    color_counter,
+    count_bands,
+    count_bins,
+    count_buckets,
+    count_levels,
+)
 from gpuhist.backends.cuda.device import session, synchronize
 from gpuhist.backends.cuda.kmeans import assign, lloyd
 from gpuhist.backends.cuda.label import label, smooth
@@ -14,6 +20,7 @@ __all__ = [
     "assign",
     "class_sums",
     "color_counter",
+    "count_bands",
     "count_bins",
     "count_buckets",
     "count_levels",

@@ -26,6 +26,12 @@ def count_levels(block: Block, counts: Array) -> None:
     Kernel("count", "count_bytes", block)(images * blocks, *block, size, blocks, counts)
 
 
+def count_bands(block: Block, counts: Array) -> None:
+    for band in range(len(counts)):
+        plane = cupy.ascontiguousarray(block.pixels[..., band : band + 1])
+        count_levels(Block(plane, block.valid), counts[band : band + 1])
+
+
 def count_bins(block: Block, bins: Bins, counts: Array) -> None:
     _count_slices(_one_band(block), 1, bins, counts, by_level=False)
 

@@ -101,7 +101,7 @@ def value_range(block: Block) -> tuple[HostArray, HostArray]:
             values = cupy.where(block.valid[..., None], values, absent)
         # One band at a time, since reducing a long axis into a few values leaves the GPU idle.
         bands = [reduce(values[..., band]) for band in range(values.shape[2])]
-        ends.append(download(cupy.stack(bands)))
+        ends.append(np.array([download(end) for end in bands]))
     return ends[0], ends[1]
 
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -70,8 +70,13 @@ class Scan(ABC):
     def count_buckets(
         self, projection: Projection | None, probes: Sequence[Probe]
     ) -> Sequence[Buckets]:
-        step = partial(steps.count_buckets, projection=projection, probes=probes)
-        buckets = self.total(step, "Measuring")
+        buckets: Sequence[Buckets]
+        if projection is None and has_levels(self.dtype):
+            values, counts = Bins.of_levels(self.dtype).values, self._band_counts
+            buckets = [Buckets.of_levels(values, counts[probe.band], probe) for probe in probes]
+        else:
+            step = partial(steps.count_buckets, projection=projection, probes=probes)
+            buckets = self.total(step, "Measuring")
         self._require_pixels(len(buckets[0].counts))
         return buckets
 
@@ -82,6 +87,11 @@ class Scan(ABC):
         step = partial(steps.count, bins=bins) if bins else steps.count_colors
         halo = projection.halo if projection else 0
         return self.total(partial(step, projection=projection, fences=fences), "Counting", halo)
+
+    @cached_property
+    def _band_counts(self) -> HostArray:
+        step = partial(steps.count_bands, bands=self.bands, bins=Bins.of_levels(self.dtype))
+        return self.total(step, "Measuring").counts
 
     def _require_pixels(self, count: int) -> None:
         if not count:

@@ -39,22 +39,30 @@ def _floats(tile: HostArray) -> HostArray:
 
 
 def _place_sums(tile: HostArray, source: Window, out: HostArray, target: Window) -> None:
-    integers, bands = f"u{tile.itemsize}", tile.shape[2]
-    steps = tile[source.top : source.bottom].view(integers)
-    rows = out[target.top : target.bottom].view(integers)
-    if source.left or bands > 4:
-        rows[:, target.slices[1]] = imagecodecs.delta_decode(steps, axis=1)[:, source.slices[1]]
+    if tile.dtype.kind != "u":
+        tile, out = tile.view(f"u{tile.itemsize}"), out.view(f"u{tile.itemsize}")
+    (top, left, bottom, right), bands = source, tile.shape[2]
+    if left or bands > 4:
+        out[target.slices] = imagecodecs.delta_decode(tile[top:bottom], axis=1)[:, left:right]
     else:
-        steps, rows = (array.reshape(len(array), -1) for array in (steps, rows))
-        _accumulate(steps, rows, lanes(bands), source.right, target.left)
+        _accumulate(tile, top, bottom, right, lanes(bands), out, target.top, target.left)
 
 
 @kernel
-def _accumulate(tile: HostArray, out: HostArray, few: Lanes, columns: int, left: int) -> None:
+def _accumulate(
+    tile: HostArray,
+    first: int,
+    end: int,
+    columns: int,
+    few: Lanes,
+    out: HostArray,
+    top: int,
+    left: int,
+) -> None:
     """Sum along each row while copying, with each band's sum in a register."""
     bands = len(few)
-    for y in range(len(tile)):
-        steps, row = tile[y], out[y, left * bands :]
+    for y in range(end - first):
+        steps, row = tile[first + y].ravel(), out[top + y].ravel()[left * bands :]
         a = b = c = d = np.uint64(0)
         for x in range(columns):
             at = x * bands

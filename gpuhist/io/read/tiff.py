@@ -201,7 +201,9 @@ class Decoder:
         self._samples = page.samplesperpixel // self._planes
         self._swapped = page.dtype.itemsize > 1 and not _is_native(page)
         self._tile = np.empty((*tiles.chunk, self._samples), page.dtype)
-        self._encoded = np.empty(0, np.uint8)
+        self._room, self._encoded = self._tile.reshape(-1).view(np.uint8), np.empty(0, np.uint8)
+        codec, self._is_tiled = _PLAIN.get(page.compression), page.is_tiled
+        self._inflate = getattr(imagecodecs, f"{codec}_decode") if codec else None
 
     def close(self) -> None:
         self._file.close()
@@ -211,24 +213,28 @@ class Decoder:
         down, across = -(-page.imagelength // rows), -(-page.imagewidth // columns)
         out = np.empty((self._planes, *window.shape, self._samples), page.dtype)
         places = {
-            (plane * down + tile.top // rows) * across + tile.left // columns: (out[plane], tile)
+            (plane * down + tile.top // rows) * across + tile.left // columns: (plane, tile)
             for plane in range(self._planes)
             for tile in window.cells(rows, columns)
         }
+        planes = list(out)
         for index, encoded in self._fetch(list(places)):
             plane, tile = places[index]
             part = tile & window
+            source, target = (
+                part.moved(-tile.top, -tile.left),
+                part.moved(-window.top, -window.left),
+            )
             if not len(encoded):
-                plane[part.within(window)] = self._tiles.fill
+                planes[plane][target.slices] = self._tiles.fill
             elif page.compression != _JPEG:
-                stored = rows if page.is_tiled else min(rows, page.imagelength - tile.top)
-                samples = self._decompress(encoded, self._tile[:stored])
-                source = part.moved(-tile.top, -tile.left)
-                target = part.moved(-window.top, -window.left)
-                place(samples, source, page.predictor, plane, target)
+                stored = rows if self._is_tiled else min(rows, page.imagelength - tile.top)
+                place(
+                    self._decompress(encoded, stored), source, page.predictor, planes[plane], target
+                )
             else:
-                decoded = page.decode(encoded.tobytes(), index, jpegtables=page.jpegtables)[0][0]
-                plane[part.within(window)] = decoded[part.within(tile)]
+                decoded = page.decode(encoded.data, index, jpegtables=page.jpegtables)[0][0]
+                planes[plane][target.slices] = decoded[source.slices]
         return out[0] if self._planes == 1 else out[..., 0].transpose(1, 2, 0)
 
     def _fetch(self, indices: list[int]) -> Iterator[tuple[int, HostArray]]:
@@ -256,13 +262,11 @@ class Decoder:
                     raise EOFError("a tile lies beyond the end of the file")
                 yield index, fetched[offsets[index] - start :][: lengths[index]]
 
-    def _decompress(self, encoded: HostArray, tile: HostArray) -> HostArray:
-        if codec := _PLAIN[self._page.compression]:
-            room = self._tile.reshape(-1).view(np.uint8)
-            encoded = np.frombuffer(
-                getattr(imagecodecs, f"{codec}_decode")(encoded, out=room), "u1"
-            )
-        if len(encoded) < tile.nbytes:
-            raise EOFError(f"a tile holds {len(encoded):,} of its {tile.nbytes:,} bytes")
-        samples = encoded[: tile.nbytes].view(tile.dtype).reshape(tile.shape)
-        return samples.byteswap() if self._swapped else samples
+    def _decompress(self, encoded: HostArray, rows: int) -> HostArray:
+        tile = self._tile[:rows]
+        held = len(self._inflate(encoded, out=self._room) if self._inflate else encoded)
+        if held < tile.nbytes:
+            raise EOFError(f"a tile holds {held:,} of its {tile.nbytes:,} bytes")
+        if not self._inflate:
+            tile = encoded[: tile.nbytes].view(tile.dtype).reshape(tile.shape)
+        return tile.byteswap() if self._swapped else tile
