@@ -59,10 +59,7 @@ def files(bench):
 
 def storage(bench):
     jobs = [(form, "auto") for form in FORMS]
-    jobs += [("Deflate tiles", method) for method in ("gray", "distance", "pca", "exg", "ndvi")]
-    jobs += [("16-bit RGB Deflate", method) for method in ("gray", "distance")]
-    others = "LZW strips", "RGBA Deflate", "JPEG with mask", "64 files Deflate", "Zarr Zstd"
-    jobs += [(form, "gray") for form in others]
+    jobs += [("Deflate tiles", method) for method in ("gray", "pca", "ndvi")]
     rows = []
     for form, method in jobs:
         options = ["--method", method] + ["--bands", "2,1"] * (method == "ndvi")

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from gpuhist.backends import on_current_gpu
 from gpuhist.engine.runners.base import Advance, Channel, T, ignore, tree
 
@@ -18,6 +20,11 @@ Item = TypeVar("Item")
 def _pool(process: int) -> ThreadPoolExecutor:
     """By process, because a forked child has none of its parent's threads."""
     return ThreadPoolExecutor(1024, thread_name_prefix="gpuhist")  # it starts those that are used
+
+
+# Once glibc has freed a buffer of this size, it keeps smaller ones for reuse. Otherwise it returns
+# each block's memory to the system, which clears every page again for the next.
+np.empty(30 << 20, np.uint8)
 
 
 class ThreadRunner:

@@ -27,7 +27,8 @@ class TableScan(ArrayScan):
             values = (occupied + np.iinfo(dtype).min).astype(dtype)[:, None]
             self._weights = table.counts[occupied]
         else:
-            values, self._weights = from_codes(table.codes), table.counts
+            # add.at is many times slower on the copy of a dtype that a compiled loop returns.
+            values, self._weights = from_codes(table.codes), table.counts.view(np.int64)
         if not len(values):
             raise no_valid_pixels(name)
         self._values = values

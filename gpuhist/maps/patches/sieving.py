@@ -134,7 +134,7 @@ class _Settling:
         classes, sizes, borders = joined.classes, np.zeros(len(joined.classes), np.int64), []
         graphs = [self._left, *(unsettled.graph for unsettled in row)]
         for graph, patches in zip(graphs, [joined.carried, *joined.of_cells], strict=True):
-            np.add.at(sizes, patches, graph.sizes)
+            np.add.at(sizes, patches, graph.sizes.view(np.int64))  # the fast path needs this dtype
             borders.append(np.column_stack([patches[graph.borders[:, :2]], graph.borders[:, 2]]))
         for _, _, before, after in (joined.across, joined.down):
             parts = (before != after) & (classes[before] != NODATA) & (classes[after] != NODATA)
