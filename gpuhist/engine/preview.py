@@ -48,7 +48,9 @@ class Preview:
     def __init__(
         self, raster: Raster, selection: Selection, step: int, samples: Sequence[Block]
     ) -> None:
-        block = pasted(raster.window.thinned(step), samples, selection, raster.dtype)
+        whole = raster.window.thinned(step)
+        is_whole = len(samples) == 1 and samples[0].window == whole
+        block = samples[0] if is_whole else pasted(whole, samples, selection, raster.dtype)
         self.step, self.valid = step, block.validity()
         self.pixels: HostArray = block.pixels
         bands, self._used = selection.bands + selection.shown, len(selection.bands)

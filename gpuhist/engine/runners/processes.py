@@ -75,7 +75,7 @@ class ProcessRunner:
         finally:
             for future in sent:
                 future.cancel()
-            pool.shutdown()
+            pool.shutdown(kill_workers=all(future.done() for future in sent))  # exits are slow
 
 
 def _start() -> None:

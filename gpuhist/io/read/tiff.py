@@ -4,7 +4,7 @@ import io
 import logging
 import math
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -200,44 +200,72 @@ class Decoder:
         self._planes = page.samplesperpixel if page.planarconfig == 2 else 1
         self._samples = page.samplesperpixel // self._planes
         self._swapped = page.dtype.itemsize > 1 and not _is_native(page)
-        self._tile = np.empty((*tiles.chunk, self._samples), page.dtype)
-        self._room, self._encoded = self._tile.reshape(-1).view(np.uint8), np.empty(0, np.uint8)
-        codec, self._is_tiled = _PLAIN.get(page.compression), page.is_tiled
+        self._encoded, codec = np.empty(0, np.uint8), _PLAIN.get(page.compression)
         self._inflate = getattr(imagecodecs, f"{codec}_decode") if codec else None
 
     def close(self) -> None:
         self._file.close()
 
     def read(self, window: Window) -> HostArray:
+        out = np.empty((self._planes, *window.shape, self._samples), self._page.dtype)
+        if self._page.is_tiled or self._page.compression == _JPEG:
+            self._read_chunks(window, list(out))
+        else:
+            self._read_strips(window, out)
+        return out[0] if self._planes == 1 else out[..., 0].transpose(1, 2, 0)
+
+    def _index_of(self, plane: int, chunk: Window) -> int:
         page, (rows, columns) = self._page, self._tiles.chunk
         down, across = -(-page.imagelength // rows), -(-page.imagewidth // columns)
-        out = np.empty((self._planes, *window.shape, self._samples), page.dtype)
+        return int((plane * down + chunk.top // rows) * across + chunk.left // columns)
+
+    def _read_chunks(self, window: Window, planes: list[HostArray]) -> None:
+        page, shape = self._page, self._tiles.chunk
+        tile = np.empty((*shape, self._samples), page.dtype)
+        room = tile.reshape(-1).view(np.uint8)
         places = {
-            (plane * down + tile.top // rows) * across + tile.left // columns: (plane, tile)
+            self._index_of(plane, chunk): (planes[plane], chunk)
             for plane in range(self._planes)
-            for tile in window.cells(rows, columns)
+            for chunk in window.cells(*shape)
         }
-        planes = list(out)
         for index, encoded in self._fetch(list(places)):
-            plane, tile = places[index]
-            part = tile & window
+            out, chunk = places[index]
+            part = chunk & window
             source, target = (
-                part.moved(-tile.top, -tile.left),
+                part.moved(-chunk.top, -chunk.left),
                 part.moved(-window.top, -window.left),
             )
             if not len(encoded):
-                planes[plane][target.slices] = self._tiles.fill
-            elif page.compression != _JPEG:
-                stored = rows if self._is_tiled else min(rows, page.imagelength - tile.top)
-                place(
-                    self._decompress(encoded, stored), source, page.predictor, planes[plane], target
-                )
-            else:
+                out[target.slices] = self._tiles.fill
+            elif page.compression == _JPEG:
                 decoded = page.decode(encoded.data, index, jpegtables=page.jpegtables)[0][0]
-                planes[plane][target.slices] = decoded[source.slices]
-        return out[0] if self._planes == 1 else out[..., 0].transpose(1, 2, 0)
+                out[target.slices] = decoded[source.slices]
+            else:
+                samples = self._decompressed(encoded, room, len(room)).view(tile.dtype)
+                self._place(samples.reshape(tile.shape), source, out, target)
 
-    def _fetch(self, indices: list[int]) -> Iterator[tuple[int, HostArray]]:
+    def _read_strips(self, window: Window, planes: HostArray) -> None:
+        """As one tall chunk, since a strip may be too small to repay its own steps."""
+        rows, height = self._tiles.chunk[0], self._page.imagelength
+        around = window.snapped(*self._tiles.chunk)
+        tall = np.empty((*around.shape, self._samples), planes.dtype)
+        rooms, row_bytes = tall.view(np.uint8).reshape(len(tall) // rows, -1), tall[0].nbytes
+        source = window.moved(-around.top, 0)
+        for plane, out in enumerate(planes):
+            first, absent = self._index_of(plane, around), []
+            for index, encoded in self._fetch(range(first, first + len(rooms))):
+                room, top = rooms[index - first], around.top + (index - first) * rows
+                if not len(encoded):
+                    absent.append(window & around._replace(top=top, bottom=top + rows))
+                    continue
+                samples = self._decompressed(encoded, room, min(rows, height - top) * row_bytes)
+                if not self._inflate:
+                    room[: len(samples)] = samples
+            self._place(tall, source, out, Window(0, 0, *window.shape))
+            for gap in absent:
+                out[gap.within(window)] = self._tiles.fill
+
+    def _fetch(self, indices: Sequence[int]) -> Iterator[tuple[int, HostArray]]:
         """Each tile's bytes, valid until the next. Neighbours in the file share one read."""
         offsets, lengths = self._page.dataoffsets, self._page.databytecounts
         runs: list[list[int]] = []
@@ -262,11 +290,14 @@ class Decoder:
                     raise EOFError("a tile lies beyond the end of the file")
                 yield index, fetched[offsets[index] - start :][: lengths[index]]
 
-    def _decompress(self, encoded: HostArray, rows: int) -> HostArray:
-        tile = self._tile[:rows]
-        held = len(self._inflate(encoded, out=self._room) if self._inflate else encoded)
-        if held < tile.nbytes:
-            raise EOFError(f"a tile holds {held:,} of its {tile.nbytes:,} bytes")
-        if not self._inflate:
-            tile = encoded[: tile.nbytes].view(tile.dtype).reshape(tile.shape)
-        return tile.byteswap() if self._swapped else tile
+    def _decompressed(self, encoded: HostArray, room: HostArray, size: int) -> HostArray:
+        """A chunk's first `size` bytes. They are in `room`, if there is a codec."""
+        held = len(self._inflate(encoded, out=room) if self._inflate else encoded)
+        if held < size:
+            raise EOFError(f"a tile holds {held:,} of its {size:,} bytes")
+        return (room if self._inflate else encoded)[:size]
+
+    def _place(self, chunk: HostArray, source: Window, out: HostArray, target: Window) -> None:
+        place(
+            chunk.byteswap() if self._swapped else chunk, source, self._page.predictor, out, target
+        )
