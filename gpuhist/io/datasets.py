@@ -81,6 +81,10 @@ class Dataset:
     def remote_size(self) -> int | None:
         return None if self._view is None else int(self._view.size(self._view.path))
 
+    def sidecars(self) -> list[str]:
+        """Of an open dataset. On disk, they include a VRT's members."""
+        return list(self._handle.files[1:] if self._view is None else self._view.sidecars())
+
     def files(self) -> list[str]:
         """The locations of the file, its sidecars and its members."""
         with self.use() as file:

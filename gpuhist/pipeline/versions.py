@@ -33,7 +33,7 @@ class Version(NamedTuple):
 def with_members(files: Sequence[str]) -> list[str]:
     """Add what GDAL leaves out of its list: members of members, and their sidecars."""
     found, asked = dict.fromkeys(files), set[str]()
-    waiting = [file for file in found if suffix(file) == ".vrt" or is_remote(file)]
+    waiting = [file for file in found if suffix(file) == ".vrt"]
     while waiting:
         asked.update(waiting)
         members: list[str] = []

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from gpuhist.core.blocks import Window
 
-READERS = 6
+READERS = 8
 
 T = TypeVar("T")
 Opener = Callable[[], AbstractContextManager[Callable[[Window], T]]]

@@ -93,7 +93,7 @@ class GdalSource(FileSource):
                 "is_map": metadata.MODEL in tags or "GPUHIST_DISTANCE" in tags,
                 "masked": bool(self._mask_bands) or self._palette_valid is not None,
                 "georeference": Georeference.of_dataset(file),
-                "files": (location,) if is_remote(location) else (location, *file.files[1:]),
+                "files": (location, *dataset.sidecars()),
             }
             Raster(**described)  # refuse an absurd header before anything walks its tiles
             self._seen = tiff.AsGdalSees(

@@ -17,7 +17,7 @@ _READ_AHEAD = 1 << 16
 _ABSENT = (FileNotFoundError, PermissionError, OddAnswerError)  # a signed URL grants one file only
 # What GDAL asks for beside any image, one after another. At the first, all are asked for at once.
 _GUESSED_APPENDED = ".aux.xml .aux .AUX .msk .MSK"
-_GUESSED = """.aux .AUX .xml .XML .IMD .imd .RPB .rpb .PVL .pvl .TXT .txt .RPC .rpc .pass .PASS
+_GUESSED = """.hdr .aux .AUX .xml .XML .IMD .imd .RPB .rpb .PVL .pvl .TXT .txt .RPC .rpc .pass .PASS
     _rpc.txt _RPC.TXT _metadata.txt _METADATA.txt _MTL.txt _MTL.TXT _metadata.xml _METADATA.XML"""
 _NETCDF = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
 _OTHER_HDF = (".h5", ".hdf5", ".kea", ".bag")
