@@ -1,6 +1,6 @@
 """Compressed tiles of an image and of its overviews, made as its pixels arrive."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -67,25 +67,38 @@ class Tiler:
     def __init__(self, map_format: MapFormat, due: Sequence[HostArray] | None = None) -> None:
         self.levels, self._format, self._due = level_windows(map_format.shape), map_format, due
         self._waiting: dict[tuple[Page, Window], list[Piece]] = defaultdict(list)
+        self._arrived = Counter[tuple[Page, Window]]()
 
     def add(self, piece: Piece) -> Iterator[Tile]:
         page = piece.page
         for tile in piece.window.cells(TILE, TILE):
             part = tile & piece.window
-            parts = self._waiting[page, tile]
-            parts.append(Piece(page, part, piece.pixels[part.within(piece.window)]))
-            row, column = tile.top // TILE, tile.left // TILE
-            covered = (tile & self.levels[page.level]).size
-            due = self._due[page.level][row, column] if self._due else covered
-            if sum(held.window.size for held in parts) < due:
-                parts[-1] = parts[-1]._replace(pixels=parts[-1].pixels.copy())  # free the stripe
+            own = piece.pixels[part.within(piece.window)]
+            if part == tile:
+                pixels = np.ascontiguousarray(own, self._format.blank((0,), page.is_mask).dtype)
+            elif (gathered := self._gathered(Piece(page, part, own), tile)) is not None:
+                pixels = gathered
+            else:
                 continue
-            pixels = self._format.blank((TILE, TILE), page.is_mask)
-            for held in self._waiting.pop((page, tile)):
-                pixels[held.window.within(tile)] = held.pixels
             # Deflate by ISA-L: twice as fast as libdeflate's level 1, for somewhat more bytes.
             encoded = isal_zlib.compress(np.packbits(pixels) if page.is_mask else pixels, 1)
-            yield Tile(page, row, column, encoded)
+            yield Tile(page, tile.top // TILE, tile.left // TILE, encoded)
+
+    def _gathered(self, piece: Piece, tile: Window) -> HostArray | None:
+        """The tile's pixels, if this was its last piece."""
+        page, key = piece.page, (piece.page, tile)
+        due = (tile & self.levels[page.level]).size
+        if self._due:
+            due = self._due[page.level][tile.top // TILE, tile.left // TILE]
+        self._arrived[key] += piece.window.size
+        if self._arrived[key] < due:
+            self._waiting[key].append(piece._replace(pixels=piece.pixels.copy()))  # free the stripe
+            return None
+        del self._arrived[key]
+        pixels = self._format.blank((TILE, TILE), page.is_mask)
+        for held in (*self._waiting.pop(key, ()), piece):
+            pixels[held.window.within(tile)] = held.pixels
+        return pixels
 
     def unfinished(self) -> list[Piece]:
         return [piece for parts in self._waiting.values() for piece in parts]
