@@ -161,9 +161,9 @@ def test_files_and_arrays_agree(tmp_path, dtype, method, bands):
 def test_tiles_are_decoded_once_if_they_fit_and_else_twice(
     tmp_path, monkeypatch, method, memory, least, most
 ):
-    decoded, decompress = Counter(), tiff.Decoder._decompress
+    decoded, decompress = Counter(), tiff.Decoder._decompressed
     monkeypatch.setattr(
-        tiff.Decoder, "_decompress", lambda *given: decoded.update("t") or decompress(*given)
+        tiff.Decoder, "_decompressed", lambda *given: decoded.update("t") or decompress(*given)
     )
     path = write(tmp_path / "a.tif", scene(3072, 3072), tiled=True)
     gpuhist.segment_file(path, tmp_path / "map.tif", 4, method=method, smooth=3, memory=memory)
