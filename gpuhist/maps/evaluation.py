@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuhist.errors import GridError, InputError, Notice, OptionError
+from gpuhist.errors import InputError, Notice, OptionError
 from gpuhist.io.read.source import Raster, Source
 from gpuhist.io.vectors.features import is_vector
 from gpuhist.maps.census import EVERYWHERE, Census, Operand, open_operand
@@ -121,13 +121,10 @@ def _on_grid(truth: Source, ours: Raster) -> Source:
         apart = np.abs(np.subtract(first.transform, second.transform).reshape(2, 3) @ corners).max()
         if apart <= np.hypot(first.transform[0], first.transform[3]) / 2:
             return truth
-    from gpuhist.io.read import grids
-    from gpuhist.io.read.mosaic import Mosaic
+    from gpuhist.io.read.layers import resampled_onto
 
-    grid = grids.grid_of(ours)
-    if not (grids.on_grid(truth, grid)[1] & ours.window).size:
-        raise GridError(f"{ours.name} and {theirs.name} lie in different places; check each CRS")
-    return Mosaic([truth], grid, ours.window)
+    elsewhere = f"{ours.name} and {theirs.name} lie in different places; check each CRS"
+    return resampled_onto(ours, truth, elsewhere)
 
 
 def _ignored(ignore: Any, is_color: bool, names: Mapping[int, str]) -> set[float]:

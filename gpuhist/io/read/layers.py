@@ -82,9 +82,14 @@ def on_pixels_of(image: Raster, source: Source, role: str) -> Source:
     """A raster on any grid, as one on the image's. `role` is what a message calls it."""
     if _same_pixels(source.raster, image):
         return source
+    return resampled_onto(image, source, f"{role} {source.raster.name} lies outside {image.name}")
+
+
+def resampled_onto(image: Raster, source: Source, if_apart: str) -> Source:
+    """By nearest neighbour. `if_apart` is the error for two that share no ground."""
     grid = grids.grid_of(image)
     if not (grids.on_grid(source, grid)[1] & image.window).size:
-        raise GridError(f"{role} {source.raster.name} lies outside {image.name}")
+        raise GridError(if_apart)
     return Mosaic([source], grid, image.window)
 
 
