@@ -19,6 +19,7 @@ import gpuhist
 from benchmarks.tables import Table
 from benchmarks.timing import call_seconds
 from gpuhist import backends
+from gpuhist.core.blocks import Window
 
 _FULL_SIZE = 16384  # with a smaller --size, the amounts of work shrink in proportion
 _NEVER = sys.maxsize
@@ -159,12 +160,12 @@ def crossovers(bench):
     return Table("Crossovers: the algorithm for amounts below each constant, and for above", rows)
 
 
-def _place_by_imagecodecs(tile, source, predictor, out, target):
+def _place_by_imagecodecs(chunks, corners, predictor, window, out):
     decode = imagecodecs.delta_decode if predictor == 2 else imagecodecs.floatpred_decode
-    rows = tile[source.top : source.bottom]
-    out[target.slices] = decode(rows, axis=1, out=rows if predictor == 2 else None)[
-        :, source.slices[1]
-    ]
+    for steps, (plane, top, left) in zip(chunks, corners, strict=True):
+        chunk = Window(0, 0, *steps.shape[:2]).moved(top, left)
+        values = decode(steps, axis=1, out=steps if predictor == 2 else None)
+        out[plane][(chunk & window).within(window)] = values[(chunk & window).within(chunk)]
 
 
 def _cpu_seconds(call):

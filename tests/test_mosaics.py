@@ -5,6 +5,7 @@ import pickle
 import resource
 from collections import Counter
 
+import imagecodecs
 import numpy as np
 import pytest
 import rasterio
@@ -19,7 +20,7 @@ from gpuhist.engine.runners import machine
 from gpuhist.engine.runners.cluster import _Ticket
 from gpuhist.engine.runners.graph import add_up
 from gpuhist.engine.runners.machine import cores
-from gpuhist.io.read import source, tiff
+from gpuhist.io.read import source
 from tests import reference
 from tests.images import TRANSFORM, read, scene, write
 
@@ -161,11 +162,11 @@ def test_files_and_arrays_agree(tmp_path, dtype, method, bands):
 def test_tiles_are_decoded_once_if_they_fit_and_else_twice(
     tmp_path, monkeypatch, method, memory, least, most
 ):
-    decoded, decompress = Counter(), tiff.Decoder._decompressed
+    decoded, decode = Counter(), imagecodecs.zstd_decode
     monkeypatch.setattr(
-        tiff.Decoder, "_decompressed", lambda *given: decoded.update("t") or decompress(*given)
+        imagecodecs, "zstd_decode", lambda tile, out: decoded.update("t") or decode(tile, out=out)
     )
-    path = write(tmp_path / "a.tif", scene(3072, 3072), tiled=True)
+    path = write(tmp_path / "a.tif", scene(3072, 3072), tiled=True, compress="zstd", zstd_level=1)
     gpuhist.segment_file(path, tmp_path / "map.tif", 4, method=method, smooth=3, memory=memory)
     corners = 4 * cores()  # each thread may look for a border
     assert least * 12**2 <= decoded["t"] <= most * 12**2 + corners

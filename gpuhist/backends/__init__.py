@@ -38,6 +38,9 @@ class Backend(Hashable, Protocol):
     def synchronize(self) -> None:
         """Wait for the work that this thread has started."""
 
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        """For a block's pixels or labels, in memory that earlier ones may have had."""
+
     def upload(self, array: Array) -> Array: ...
 
     def download(self, array: Array, out: HostArray | None = None) -> HostArray: ...
@@ -100,6 +103,7 @@ class Backend(Hashable, Protocol):
         """Smooth labels, of which none is greater than `classes`."""
 
 
+@cache
 def load(name: str) -> Backend:
     return cast(Backend, importlib.import_module(f"gpuhist.backends.{name}"))
 
@@ -210,8 +214,8 @@ def joined(window: Window, blocks: Sequence[Block]) -> Block:
     """One block from those that tile a window."""
     if len(blocks) == 1:
         return packed(blocks[0])
-    xp, first = holding(blocks[0].pixels).xp, blocks[0].pixels
-    pixels = xp.empty((*window.shape, first.shape[2]), first.dtype)
+    backend, first = holding(blocks[0].pixels), blocks[0].pixels
+    xp, pixels = backend.xp, backend.empty((*window.shape, first.shape[2]), first.dtype)
     valid = None if all(block.valid is None for block in blocks) else xp.ones(window.shape, bool)
     for block in blocks:
         pixels[block.window.within(window)] = block.pixels

@@ -67,7 +67,7 @@ class Labeller:
     def render(self, backend: Backend, load: Load) -> Block:
         """One block's labels, not smoothed."""
         block = load(self.projection)
-        labels = backend.xp.empty(block.window.shape, np.uint8)
+        labels = backend.empty(block.window.shape, np.uint8)
         backend.label(block, self.rule(backend), window=1, majority=False, top=0, out=labels)
         if self.labels and not self.rule_is_all:
             labels = _renumbered(backend, labels, self.labels)
@@ -76,7 +76,7 @@ class Labeller:
     def smooth(self, backend: Backend, labels: Block, own: Window) -> Block:
         """The part `own` of a block of labels, whose rest only votes."""
         rows = labels.window._replace(top=own.top, bottom=own.bottom)
-        out, top = backend.xp.empty(rows.shape, np.uint8), own.top - labels.top
+        out, top = backend.empty(rows.shape, np.uint8), own.top - labels.top
         backend.smooth(
             labels.pixels[..., 0], self.window, self.majority, top, out, classes=self.greatest
         )

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuhist import backends
 from gpuhist.backends import cpu
+from gpuhist.core import buffers
 from gpuhist.core.blocks import Block, HostArray, Window
 from gpuhist.engine import plan
 from gpuhist.engine.journal import Journal, Written
@@ -69,7 +70,7 @@ def _stripes(blocks: Iterable[Block], window: Window, rows: int, masked: bool) -
             stripe, part = whole & window, block.within(whole & block.window)
             if stripe not in begun:
                 valid = np.ones(stripe.shape, bool) if masked else None
-                begun[stripe] = Block(np.empty((*stripe.shape, 1), np.uint8), valid).at(stripe)
+                begun[stripe] = Block(buffers.empty((*stripe.shape, 1), np.uint8), valid).at(stripe)
             out = begun[stripe].within(part.window)
             backends.store(part.pixels, out.pixels)
             if masked and part.valid is not None:

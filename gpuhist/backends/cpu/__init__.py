@@ -18,6 +18,7 @@ from gpuhist.backends.cpu.project import project
 from gpuhist.backends.cpu.smooth import smooth
 from gpuhist.backends.cpu.texture import texture_keys
 from gpuhist.core.blocks import HostArray
+from gpuhist.core.buffers import empty
 
 __all__ = [
     "assign",
@@ -28,6 +29,7 @@ __all__ = [
     "count_buckets",
     "count_levels",
     "embed",
+    "empty",
     "label",
     "lloyd",
     "moments",

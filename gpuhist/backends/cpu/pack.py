@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpuhist.backends.cpu.jit import Lanes, flat, kernel, lanes
+from gpuhist.core import buffers
 from gpuhist.core.blocks import HostArray
 
 
@@ -12,7 +13,7 @@ def pick(raw: HostArray, bands: tuple[int, ...]) -> HostArray | None:
     if not (lanes(len(bands)) and (planar or (few and raw.flags.c_contiguous))):
         return None
     bits = raw.view(f"u{raw.itemsize}")
-    out = np.empty((*raw.shape[:2], len(bands)), bits.dtype)
+    out = buffers.empty((*raw.shape[:2], len(bands)), bits.dtype)
     if planar:
         planes = tuple(flat(bits[..., band]) for band in bands)
         interleave(planes, raw.shape[1], out.reshape(len(out), -1))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuhist.backends.cpu.jit import Lanes, flat, inlined, kernel, lanes
+from gpuhist.core import buffers
 from gpuhist.core.blocks import Array
 from gpuhist.core.rules import Bounds, Projection, Rounding
 
@@ -13,7 +14,7 @@ Scale = tuple[tuple[float, ...], float, float, float, float]
 
 def project(pixels: Array, projection: Projection, out: Array | None = None) -> Array:
     if out is None:
-        out = np.empty((*pixels.shape[:2], projection.outputs), projection.dtype)
+        out = buffers.empty((*pixels.shape[:2], projection.outputs), projection.dtype)
     if pixels.dtype == np.uint8 and _is_weighted_mean(projection):
         (weights,) = np.array(projection.weights, np.float32)
         _weighted_mean(flat(pixels), tuple(weights), weights.sum(), out.reshape(-1))

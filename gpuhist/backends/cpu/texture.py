@@ -6,6 +6,7 @@ Two sums share each 32-bit word, so a window's number of valid pixels costs noth
 import numpy as np
 
 from gpuhist.backends.cpu.jit import flat_block, inlined, kernel
+from gpuhist.core import buffers
 from gpuhist.core.blocks import Array, Block
 from gpuhist.core.texture import (
     BRIGHTNESS,
@@ -27,7 +28,7 @@ _STRIP = 2048  # columns whose running sums stay in the cache
 
 
 def texture_keys(block: Block) -> Array:
-    keys = np.empty(block.pixels.shape, np.uint8)
+    keys = buffers.empty(block.pixels.shape, np.uint8)
     height, width, _ = keys.shape
     for left in range(0, width, _STRIP):
         right = min(width, left + _STRIP)

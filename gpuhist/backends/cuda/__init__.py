@@ -40,4 +40,5 @@ __all__ = [
 
 name = "cuda"
 xp = cupy
+empty = cupy.empty  # from its own pool
 BLOCK_BYTES = 1 << 24

@@ -137,7 +137,9 @@ class StoredScan(Scan):
         workers = self.runner.workers
         trial = Trial(self._device, self.pixels // workers, workers)
         step = None if self.seen.samples else self.preview_step
-        return Reading(self.sources, self.selections, trial, step, self._cache, keeps)
+        # The system keeps a file's bytes already. Reading them once more costs no more than a copy.
+        reread = self.streamed and self.has_table and all(s.uncompressed for s in self.sources)
+        return Reading(self.sources, self.selections, trial, step, self._cache, keeps, not reread)
 
     def forget_blocks(self) -> None:
         """Leave their memory to what follows the last pass."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuhist import backends
+from gpuhist.core import buffers
 from gpuhist.core.blocks import Block, Window
 from gpuhist.core.rules import Load, Projection
 from gpuhist.engine.cache import BlockCache, Kept
@@ -43,6 +44,7 @@ class Reading:
     sample_step: int | None
     cache: BlockCache | None = None
     keeps: bool = False
+    keeps_pixels: bool = True  # or else only their levels
 
     def run(
         self, task: Task, channel: Channel, work: Callable[[Pixels], T], step: Step[object]
@@ -72,7 +74,7 @@ class Reading:
         trial = replace(
             self.trial, pixels=max(self.trial.pixels, task.size), threads=channel.threads
         )
-        with ExitStack() as stack:
+        with buffers.reusing(), ExitStack() as stack:
             pixels = StoredPixels(self, task, channel, stack)
             value = trial.run(on, step, read_apart, tried)
         samples = tuple((task.image, block) for block in pixels.samples)
@@ -143,7 +145,7 @@ class StoredPixels(Pixels):
             # Levels are all that later passes need, and are smaller. Device memory is not kept.
             if projection and projection.dtype.kind != "f" and self.backend.name == "cpu":
                 cache.offer(key, Kept(result, projection))
-            elif decoded:
+            elif decoded and self._reading.keeps_pixels:
                 cache.offer(key, Kept(block, None))
         return result
 

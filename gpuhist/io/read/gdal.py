@@ -107,6 +107,7 @@ class GdalSource(FileSource):
             top_down = file.driver in _TOP_DOWN or (self._tiles and self._tiles.one_long_strip)
             if self._tiles and self._tiles.decodable:
                 described["chunk"] = self._tiles.chunk
+                self.uncompressed = not (self._tiles.compressed or is_remote(location))
             self.raster = Raster(**described, sequential=bool(top_down))
             self._stored = self.raster.window
             self._orientation = 1

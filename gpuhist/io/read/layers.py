@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuhist.core import buffers
 from gpuhist.core.blocks import Block, HostArray, Window
 from gpuhist.errors import GridError
 from gpuhist.io.georeference import Georeference
@@ -66,7 +67,7 @@ class Stack(Source):
                 readers.append((stack.enter_context(part.open(own)), outputs))
 
             def read(window: Window) -> Block:
-                pixels, tests = np.empty((*window.shape, len(wanted)), dtype), []
+                pixels, tests = buffers.empty((*window.shape, len(wanted)), dtype), []
                 for read_part, outputs in readers:
                     block = read_part(window)
                     for place, output in enumerate(outputs):

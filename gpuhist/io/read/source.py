@@ -113,6 +113,7 @@ class Source(ABC):
     """A stored image. It pickles as paths and a description, and is opened inside each task."""
 
     raster: Raster
+    uncompressed = False  # and in one local file
     once_stored_as: np.dtype | None = None  # for floats that xarray made of a file's integers
 
     @abstractmethod

@@ -14,11 +14,12 @@ import imagecodecs
 import numpy as np
 import tifffile
 
+from gpuhist.core import buffers
 from gpuhist.core.blocks import HostArray, Window
 from gpuhist.core.locations import is_remote, shown
 from gpuhist.errors import InputError
-from gpuhist.io.read.predictors import place
 from gpuhist.io.read.surveys import Header, header_of
+from gpuhist.io.read.tiff_chunks import Corner, place, place_stored
 
 # Codecs whose output is the bare samples. LERC is absent because tifffile drops its mask.
 _PLAIN = {1: None, 5: "lzw", 8: "deflate", 32946: "deflate", 50000: "zstd"}
@@ -27,6 +28,7 @@ _LZW, _JPEG, _LERC = 5, 7, 34887
 _JPEG_LAYOUTS = {(1, 1, 1), (2, 3, 1), (6, 3, 1)}  # gray, RGB and YCbCr, each in one plane
 _LARGEST_STRIP = 32 << 20  # tifffile decodes a strip whole; GDAL can stream a larger one
 _MERGED_GAP = 1 << 14
+_DECODED_BYTES = 6 << 20  # chunks are placed together, this many bytes of them
 _DOUBTFUL_RATIO = 20  # of a tile's bytes, decoded and stored
 
 # It reports oddities that GDAL, which has the say here, accepts.
@@ -43,6 +45,7 @@ class Tiles:
     chunk: tuple[int, int]
     fill: float
     decodable: bool
+    compressed: bool
     one_long_strip: bool
     orientation: int
 
@@ -131,6 +134,7 @@ def inspect(location: str, token: uuid.UUID, dataset: AsGdalSees, size: int | No
         (rows, columns),
         fill=dataset.nodata or 0,
         decodable=known and as_gdal_sees and page.samplesperpixel == dataset.bands and not large,
+        compressed=page.compression != 1,
         one_long_strip=large and page.compression != 1 and rows >= page.imagelength,
         orientation=int(page.tags.valueof("Orientation", 1)),
     )
@@ -184,8 +188,11 @@ def _chunk(page: Any) -> tuple[int, int]:
     return min(page.rowsperstrip or page.imagelength, page.imagelength), page.imagewidth
 
 
+_Chunk = tuple[int, int, Corner, int]  # its offset and length in the file, its place and its index
+
+
 class Decoder:
-    """Reads windows for one thread."""
+    """Reads windows for one thread. For each chunk, Python does little but call the codec."""
 
     def __init__(self, tiles: Tiles) -> None:
         self._tiles = tiles
@@ -199,105 +206,111 @@ class Decoder:
             raise
         self._planes = page.samplesperpixel if page.planarconfig == 2 else 1
         self._samples = page.samplesperpixel // self._planes
+        self._row_bytes = tiles.chunk[1] * self._samples * page.dtype.itemsize
         self._swapped = page.dtype.itemsize > 1 and not _is_native(page)
-        self._encoded, codec = np.empty(0, np.uint8), _PLAIN.get(page.compression)
-        self._inflate = getattr(imagecodecs, f"{codec}_decode") if codec else None
+        self._encoded = self._decoded = np.empty(0, np.uint8)
+        codec = _PLAIN.get(page.compression)
+        self._inflate: Any = getattr(imagecodecs, f"{codec}_decode") if codec else None
 
     def close(self) -> None:
         self._file.close()
 
     def read(self, window: Window) -> HostArray:
-        out = np.empty((self._planes, *window.shape, self._samples), self._page.dtype)
-        if self._page.is_tiled or self._page.compression == _JPEG:
-            self._read_chunks(window, list(out))
-        else:
-            self._read_strips(window, out)
+        out = buffers.empty((self._planes, *window.shape, self._samples), self._page.dtype)
+        chunks = self._chunks(window)
+        decode = self._decompress if self._inflate else self._copy
+        if self._page.compression == _JPEG:
+            decode = self._decode_jpeg
+        for fetched, run in self._fetch([chunk for chunk in chunks if chunk[0] and chunk[1]]):
+            decode(fetched, run, window, out)
+        if self._swapped and not self._inflate:
+            out.byteswap(inplace=True)
+        for offset, length, corner, _ in chunks:
+            if not (offset and length):
+                out[corner[0]][(self._window(corner) & window).within(window)] = self._tiles.fill
         return out[0] if self._planes == 1 else out[..., 0].transpose(1, 2, 0)
 
-    def _index_of(self, plane: int, chunk: Window) -> int:
+    def _chunks(self, window: Window) -> list[_Chunk]:
+        """Those that the window touches, in the order of the file."""
         page, (rows, columns) = self._page, self._tiles.chunk
+        offsets, lengths = page.dataoffsets, page.databytecounts
         down, across = -(-page.imagelength // rows), -(-page.imagewidth // columns)
-        return int((plane * down + chunk.top // rows) * across + chunk.left // columns)
-
-    def _read_chunks(self, window: Window, planes: list[HostArray]) -> None:
-        page, shape = self._page, self._tiles.chunk
-        tile = np.empty((*shape, self._samples), page.dtype)
-        room = tile.reshape(-1).view(np.uint8)
-        places = {
-            self._index_of(plane, chunk): (planes[plane], chunk)
+        return sorted(
+            (offsets[index], lengths[index], (plane, y * rows, x * columns), index)
             for plane in range(self._planes)
-            for chunk in window.cells(*shape)
-        }
-        for index, encoded in self._fetch(list(places)):
-            out, chunk = places[index]
-            part = chunk & window
-            source, target = (
-                part.moved(-chunk.top, -chunk.left),
-                part.moved(-window.top, -window.left),
-            )
-            if not len(encoded):
-                out[target.slices] = self._tiles.fill
-            elif page.compression == _JPEG:
-                decoded = page.decode(encoded.data, index, jpegtables=page.jpegtables)[0][0]
-                out[target.slices] = decoded[source.slices]
-            else:
-                samples = self._decompressed(encoded, room, len(room)).view(tile.dtype)
-                self._place(samples.reshape(tile.shape), source, out, target)
+            for y in range(window.top // rows, -(-window.bottom // rows))
+            for x in range(window.left // columns, -(-window.right // columns))
+            for index in [(plane * down + y) * across + x]
+        )
 
-    def _read_strips(self, window: Window, planes: HostArray) -> None:
-        """As one tall chunk, since a strip may be too small to repay its own steps."""
-        rows, height = self._tiles.chunk[0], self._page.imagelength
-        around = window.snapped(*self._tiles.chunk)
-        tall = np.empty((*around.shape, self._samples), planes.dtype)
-        rooms, row_bytes = tall.view(np.uint8).reshape(len(tall) // rows, -1), tall[0].nbytes
-        source = window.moved(-around.top, 0)
-        for plane, out in enumerate(planes):
-            first, absent = self._index_of(plane, around), []
-            for index, encoded in self._fetch(range(first, first + len(rooms))):
-                room, top = rooms[index - first], around.top + (index - first) * rows
-                if not len(encoded):
-                    absent.append(window & around._replace(top=top, bottom=top + rows))
-                    continue
-                samples = self._decompressed(encoded, room, min(rows, height - top) * row_bytes)
-                if not self._inflate:
-                    room[: len(samples)] = samples
-            self._place(tall, source, out, Window(0, 0, *window.shape))
-            for gap in absent:
-                out[gap.within(window)] = self._tiles.fill
+    def _window(self, corner: Corner) -> Window:
+        return Window(0, 0, *self._tiles.chunk).moved(*corner[1:])
 
-    def _fetch(self, indices: Sequence[int]) -> Iterator[tuple[int, HostArray]]:
-        """Each tile's bytes, valid until the next. Neighbours in the file share one read."""
-        offsets, lengths = self._page.dataoffsets, self._page.databytecounts
-        runs: list[list[int]] = []
+    def _fetch(self, chunks: Sequence[_Chunk]) -> Iterator[tuple[memoryview, list[_Chunk]]]:
+        """Neighbours in the file, and the bytes from the first one on, valid until the next."""
+        runs: list[list[_Chunk]] = []
         end = -1 - _MERGED_GAP
-        for index in sorted(indices, key=offsets.__getitem__):
-            if not (offsets[index] and lengths[index]):
-                yield index, self._encoded[:0]
-                continue
-            if offsets[index] > end + _MERGED_GAP:
+        for chunk in chunks:
+            if chunk[0] > end + _MERGED_GAP:
                 runs.append([])
-            runs[-1].append(index)
-            end = offsets[index] + lengths[index]
+            runs[-1].append(chunk)
+            end = chunk[0] + chunk[1]
         for run in runs:
-            start = offsets[run[0]]
-            size = min(max(offsets[i] + lengths[i] for i in run), self._tiles.size) - start
+            start = run[0][0]
+            size = min(max(chunk[0] + chunk[1] for chunk in run), self._tiles.size) - start
             if size > len(self._encoded):
                 self._encoded = np.empty(size * 5 // 4, np.uint8)
             self._file.seek(start)
-            fetched = self._encoded[: self._file.readinto(self._encoded[:size].data)]  # type: ignore[attr-defined]
-            for index in run:
-                if offsets[index] - start >= len(fetched):
-                    raise EOFError("a tile lies beyond the end of the file")
-                yield index, fetched[offsets[index] - start :][: lengths[index]]
+            room = self._encoded.data[: max(0, size)]
+            fetched = room[: self._file.readinto(room)]  # type: ignore[attr-defined]
+            if run[-1][0] - start >= len(fetched):
+                raise EOFError("a tile lies beyond the end of the file")
+            yield fetched, run
 
-    def _decompressed(self, encoded: HostArray, room: HostArray, size: int) -> HostArray:
-        """A chunk's first `size` bytes. They are in `room`, if there is a codec."""
-        held = len(self._inflate(encoded, out=room) if self._inflate else encoded)
+    def _decode_jpeg(
+        self, fetched: memoryview, run: list[_Chunk], window: Window, out: HostArray
+    ) -> None:
+        page = self._page
+        for offset, length, corner, index in run:
+            encoded, chunk = fetched[offset - run[0][0] :][:length], self._window(corner)
+            decoded = page.decode(encoded, index, jpegtables=page.jpegtables)[0][0]
+            part = chunk & window
+            out[0][part.within(window)] = decoded[part.within(chunk)]
+
+    def _copy(self, fetched: memoryview, run: list[_Chunk], window: Window, out: HostArray) -> None:
+        starts = [chunk[0] - run[0][0] for chunk in run]
+        for start, (_, length, corner, _) in zip(starts, run, strict=True):
+            self._check(corner, min(length, len(fetched) - start))
+        corners = [chunk[2] for chunk in run]
+        place_stored(np.asarray(fetched), starts, corners, self._tiles.chunk, window, out)
+
+    def _decompress(
+        self, fetched: memoryview, run: list[_Chunk], window: Window, out: HostArray
+    ) -> None:
+        start, size = run[0][0], self._tiles.chunk[0] * self._row_bytes
+        at_once = min(len(run), max(1, _DECODED_BYTES // size))
+        if at_once * size > len(self._decoded):
+            self._decoded = np.empty(at_once * size, np.uint8)
+        rooms, inflate = self._decoded.data, self._inflate
+        decoded = self._decoded[: at_once * size].view(out.dtype)
+        decoded = decoded.reshape(at_once, *self._tiles.chunk, self._samples)
+        for first in range(0, len(run), at_once):
+            corners: list[Corner] = []
+            for offset, length, corner, _ in run[first : first + at_once]:
+                encoded = fetched[offset - start : offset - start + length]
+                room = rooms[len(corners) * size : (len(corners) + 1) * size]
+                if (held := len(inflate(encoded, out=room))) < size:
+                    self._check(corner, held)
+                corners.append(corner)
+            if self._swapped:
+                decoded.byteswap(inplace=True)
+            place(decoded[: len(corners)], corners, self._page.predictor, window, out)
+
+    def _check(self, corner: Corner, held: int) -> None:
+        """That a chunk is whole. The last strip may be shorter than the others."""
+        page, rows = self._page, self._tiles.chunk[0]
+        size = self._row_bytes * (
+            rows if page.is_tiled else min(rows, page.imagelength - corner[1])
+        )
         if held < size:
             raise EOFError(f"a tile holds {held:,} of its {size:,} bytes")
-        return (room if self._inflate else encoded)[:size]
-
-    def _place(self, chunk: HostArray, source: Window, out: HostArray, target: Window) -> None:
-        place(
-            chunk.byteswap() if self._swapped else chunk, source, self._page.predictor, out, target
-        )

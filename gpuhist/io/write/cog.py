@@ -1,9 +1,10 @@
 """Writing a Cloud Optimized GeoTIFF from tiles that arrive in any order."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from enum import IntEnum
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,12 @@ from gpuhist.core.blocks import HostArray, Window
 from gpuhist.io import metadata
 from gpuhist.io.storage.staging import Stage
 from gpuhist.io.write import categories, geotiff
-from gpuhist.io.write.pyramid import TILE, Page, Piece, PyramidEncoder, Tile, Tiler, pixels_due
+from gpuhist.io.write.pyramid import TILE, Page, Piece, PyramidEncoder, Tiler, Tiles, pixels_due
 from gpuhist.io.write.sink import Legend, MapFormat, Sink
 from gpuhist.io.write.tiff_header import Tags, header, longs, shorts
 
 _SPOOLED_IN_MEMORY = 4 << 20
+_COPIED_AT_ONCE = 1 << 19
 _GRAY, _PALETTE, _MASK = 1, 3, 4
 _UNSIGNED, _SIGNED = 1, 2
 _DEFLATE = 8
@@ -64,11 +66,13 @@ class CogSink(Sink):
         self._due = pixels_due(self._format.shape, windows)
         self._tiler = Tiler(self._format, self._due)
 
-    def receive(self, message: list[Tile] | list[Piece]) -> None:
+    def receive(self, message: list[Tiles] | list[Piece]) -> None:
         for item in message:
-            for tile in self._tiler.add(item) if isinstance(item, Piece) else [item]:
-                place = self._spool.tell(), self._spool.write(tile.encoded)
-                self._spooled[tile.page][tile.row, tile.column] = place
+            for tiles in self._tiler.add(item) if isinstance(item, Piece) else [item]:
+                lengths = list(map(len, tiles.encoded))
+                places = list(zip(accumulate(lengths, initial=self._spool.tell()), lengths))  # noqa: B905
+                self._spool.write(b"".join(tiles.encoded))
+                self._spooled[tiles.page][tiles.row, tiles.column :][: len(places)] = places
 
     def finish(self, legend: Legend) -> None:
         path = self._stage.file
@@ -77,13 +81,12 @@ class CogSink(Sink):
                 raise RuntimeError("a tile of the output never arrived")
         georeferencing, sidecar = geotiff.encoded(self._format.georeference)
         smallest_first = sorted(self._spooled, key=lambda page: -page.level)
-        with path.open("wb", buffering=1 << 20) as file:
+        with path.open("wb", buffering=1 << 16) as file:
             file.write(self._header(smallest_first, georeferencing, legend))
             for page in smallest_first:
-                places = self._spooled[page]
-                for offset, length in places[places[..., 1] > 0].tolist():
-                    self._spool.seek(offset)
-                    file.write(self._spool.read(length))
+                for start, end in _spans(self._spooled[page]):
+                    self._spool.seek(start)
+                    file.write(self._spool.read(end - start))
         if sidecar:
             Path(f"{path}.aux.xml").write_bytes(sidecar)
         # A TIFF has no place for category names, and its colour table has 256 entries, which QGIS
@@ -145,6 +148,17 @@ class CogSink(Sink):
             _Tag.TILE_OFFSETS: offsets,
             _Tag.TILE_LENGTHS: lengths,
         }
+
+
+def _spans(places: HostArray) -> Iterator[tuple[int, int]]:
+    """Where a page's tiles are in the spool, in order. Neighbours there are taken together."""
+    start = end = 0
+    for offset, length in places[places[..., 1] > 0].tolist():
+        if offset != end or end - start > _COPIED_AT_ONCE:
+            yield start, end
+            start = offset
+        end = offset + length
+    yield start, end
 
 
 def needs_bigtiff(shape: tuple[int, int], itemsize: int = 1) -> bool:

@@ -13,6 +13,7 @@ from gpuhist.core.blocks import HostArray, Window
 from gpuhist.io.write.sink import MapFormat, Send, Write
 
 TILE = 512
+_AT_ONCE = 8  # tiles are cut out together, which stay in the cache until they are compressed
 
 
 class Page(NamedTuple):
@@ -26,11 +27,13 @@ class Piece(NamedTuple):
     pixels: HostArray
 
 
-class Tile(NamedTuple):
+class Tiles(NamedTuple):
+    """Neighbours in a row, from this column on."""
+
     page: Page
     row: int
     column: int
-    encoded: bytes
+    encoded: list[bytes]
 
 
 def level_windows(shape: tuple[int, int]) -> list[Window]:
@@ -69,23 +72,30 @@ class Tiler:
         self._waiting: dict[tuple[Page, Window], list[Piece]] = defaultdict(list)
         self._arrived = Counter[tuple[Page, Window]]()
 
-    def add(self, piece: Piece) -> Iterator[Tile]:
-        page = piece.page
-        for tile in piece.window.cells(TILE, TILE):
-            part = tile & piece.window
-            own = piece.pixels[part.within(piece.window)]
-            if part == tile:
-                pixels = np.ascontiguousarray(own, self._format.blank((0,), page.is_mask).dtype)
-            elif (gathered := self._gathered(Piece(page, part, own), tile)) is not None:
-                pixels = gathered
-            else:
+    def add(self, piece: Piece) -> Iterator[Tiles]:
+        page, window = piece.page, piece.window
+        for part in window.split(TILE, _AT_ONCE * TILE):
+            if not any(edge % TILE for edge in part):
+                side_by_side = piece.pixels[part.within(window)].reshape(TILE, -1, TILE)
+                yield self._compressed(page, part, side_by_side.swapaxes(0, 1))
                 continue
-            # Deflate by ISA-L: twice as fast as libdeflate's level 1, for somewhat more bytes.
-            encoded = isal_zlib.compress(np.packbits(pixels) if page.is_mask else pixels, 1)
-            yield Tile(page, tile.top // TILE, tile.left // TILE, encoded)
+            for tile in part.cells(TILE, TILE):
+                own = Piece(page, tile & part, piece.pixels[(tile & part).within(window)])
+                if (pixels := self._gathered(own, tile)) is not None:
+                    yield self._compressed(page, tile, pixels[None])
+
+    def _compressed(self, page: Page, window: Window, tiles: HostArray) -> Tiles:
+        if page.is_mask:
+            tiles = np.packbits(tiles, axis=2)
+        tiles = np.ascontiguousarray(tiles, np.uint8 if page.is_mask else self._format.stored)
+        # Deflate by ISA-L: twice as fast as libdeflate's level 1, for somewhat more bytes.
+        encoded = [isal_zlib.compress(tile, 1) for tile in tiles]
+        return Tiles(page, window.top // TILE, window.left // TILE, encoded)
 
     def _gathered(self, piece: Piece, tile: Window) -> HostArray | None:
         """The tile's pixels, if this was its last piece."""
+        if piece.window == tile:
+            return piece.pixels
         page, key = piece.page, (piece.page, tile)
         due = (tile & self.levels[page.level]).size
         if self._due:
@@ -113,20 +123,36 @@ class PyramidEncoder:
     @contextmanager
     def open(self, send: Send) -> Iterator[Write]:
         tiler = Tiler(self.map_format)
+        stacks: dict[Page, list[Piece]] = defaultdict(list)
+
+        def tiled(piece: Piece) -> Iterator[Tiles]:
+            """An overview's rows are stacked until they fill a row of tiles."""
+            yield from tiler.add(piece)
+            page, window = Page(piece.page.level + 1, piece.page.is_mask), piece.window.thinned(2)
+            if page.level == len(tiler.levels) or not window.size:
+                return
+            if stacks[page] and not _continues(stacks[page][-1].window, window):
+                yield from unstacked(page)
+            stacks[page].append(Piece(page, window, _halved(piece.pixels, piece.window)))
+            if window.bottom % TILE == 0:
+                yield from unstacked(page)
+
+        def unstacked(page: Page) -> Iterator[Tiles]:
+            _, windows, rows = zip(*stacks.pop(page), strict=True)
+            return tiled(Piece(page, Window.around(windows), np.concatenate(rows)))
 
         def write(stripe: Window, planes: Sequence[HostArray]) -> None:
-            tiles: list[Tile] = []
-            for is_mask, pixels in enumerate(planes):
-                window = stripe
-                for level in range(len(tiler.levels)):
-                    if level:
-                        pixels, window = _halved(pixels, window), window.thinned(2)
-                    if window.size:
-                        tiles += tiler.add(Piece(Page(level, bool(is_mask)), window, pixels))
-            send(tiles)
+            pieces = (Piece(Page(0, bool(n)), stripe, pixels) for n, pixels in enumerate(planes))
+            send([tiles for piece in pieces for tiles in tiled(piece)])
 
         yield write
+        while stacks:
+            send(list(unstacked(min(stacks))))
         send(tiler.unfinished())
+
+
+def _continues(above: Window, below: Window) -> bool:
+    return (above.bottom, above.left, above.right) == (below.top, below.left, below.right)
 
 
 def _halved(pixels: HostArray, window: Window) -> HostArray:

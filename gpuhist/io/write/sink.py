@@ -34,9 +34,14 @@ class MapFormat:
         marks = held and self.name == "labels"
         object.__setattr__(self, "nodata", int(nodata or 0) if marks else None)
 
+    @property
+    def stored(self) -> np.dtype:
+        """Its type, in the byte order of files."""
+        return np.dtype(self.dtype).newbyteorder("<")
+
     def blank(self, shape: tuple[int, ...], is_mask: bool = False) -> HostArray:
-        """Pixels that are all nodata, in the byte order of files."""
-        dtype = np.dtype("uint8" if is_mask else self.dtype).newbyteorder("<")
+        """Pixels that are all nodata."""
+        dtype = np.uint8 if is_mask else self.stored
         if is_mask or not self.nodata:
             return np.zeros(shape, dtype)
         return np.full(shape, self.nodata, dtype)

@@ -1,0 +1,65 @@
+"""Large host arrays whose memory a task uses again, since the system clears each new page.
+
+Allocators do this only at times: Dask's nanny tells glibc to give all free memory back at once.
+"""
+
+import math
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpuhist.core.blocks import HostArray
+
+_LEAST_BYTES = 1 << 18
+_MOST_IDLE = 8
+
+_Buffer = tuple[int, int, HostArray]  # its size, its address, and what owns it
+
+
+class _Thread(threading.local):
+    idle: deque[_Buffer] | None = None
+
+
+_thread = _Thread()
+
+
+class _Loan:
+    """The base of an array and so of all its views. Its buffer is idle once they are gone."""
+
+    def __init__(self, buffer: _Buffer, idle: deque[_Buffer], interface: dict[str, Any]) -> None:
+        self._buffer, self._idle, self.__array_interface__ = buffer, idle, interface
+
+    def __del__(self) -> None:
+        self._idle.append(self._buffer)
+
+
+@contextmanager
+def reusing() -> Iterator[None]:
+    """Within this, the thread's calls of `empty` take the memory of its arrays that are gone."""
+    outer, _thread.idle = _thread.idle, deque(maxlen=_MOST_IDLE)
+    try:
+        yield
+    finally:
+        _thread.idle = outer
+
+
+def empty(shape: tuple[int, ...], dtype: DTypeLike) -> HostArray:
+    kind, idle = np.dtype(dtype), _thread.idle
+    size = math.prod(shape) * kind.itemsize
+    if idle is None or size < _LEAST_BYTES:
+        return np.empty(shape, kind)
+    for _ in range(len(idle)):
+        buffer = idle.pop()
+        if buffer[0] == size:
+            break
+        idle.appendleft(buffer)
+    else:
+        memory = np.zeros(size, np.uint8)  # unlike `empty`, it releases the GIL
+        buffer = size, memory.ctypes.data, memory
+    interface = {"version": 3, "shape": shape, "typestr": kind.str, "data": (buffer[1], False)}
+    return np.asarray(_Loan(buffer, idle, interface))
