@@ -15,12 +15,15 @@ from numpy.testing import assert_array_equal
 
 import gpuhist
 from gpuhist import InputError
+from gpuhist.core.settings import Settings
 from gpuhist.engine import plan
 from gpuhist.engine.runners import machine
 from gpuhist.engine.runners.cluster import _Ticket
 from gpuhist.engine.runners.graph import add_up
 from gpuhist.engine.runners.machine import cores
-from gpuhist.io.read import source
+from gpuhist.inputs.scans import stored_scan
+from gpuhist.io.read import source, tiff
+from gpuhist.io.read.opening import open_image
 from tests import reference
 from tests.images import TRANSFORM, read, scene, write
 
@@ -170,6 +173,41 @@ def test_tiles_are_decoded_once_if_they_fit_and_else_twice(
     gpuhist.segment_file(path, tmp_path / "map.tif", 4, method=method, smooth=3, memory=memory)
     corners = 4 * cores()  # each thread may look for a border
     assert least * 12**2 <= decoded["t"] <= most * 12**2 + corners
+
+
+@pytest.mark.parametrize(("compress", "kept"), [("none", 0), ("zstd", 2100**2)])
+def test_only_what_is_costly_to_read_again_is_kept(tmp_path, compress, kept):
+    path = write(tmp_path / "a.tif", scene(2100, 2100), tiled=True, compress=compress)
+    scan = stored_scan(
+        [open_image(str(path), Settings())],
+        Settings(),
+        None,
+        client=None,
+        progress=None,
+        writes=True,
+    )
+    assert scan.count(None, None).counts.sum() == 2100**2
+    assert scan._cache.pixels == kept
+
+
+def test_large_blocks_give_the_same_map(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "BLOCK_BYTES", 60_000)
+    monkeypatch.setattr(plan, "_MANY_BLOCKS", 16)
+    image = scene(2100, 2100)
+    path = write(tmp_path / "a.tif", image, tiled=True, blockxsize=64, blockysize=64)
+    shapes, blocks = set(), tiff.Decoder.read
+    monkeypatch.setattr(tiff.Decoder, "read", lambda *a: shapes.add(a[1].shape) or blocks(*a))
+    gpuhist.segment_file(path, tmp_path / "map.tif", 4, smooth=3, memory="9GB")
+    assert max(rows * columns for rows, columns in shapes) > 60_000 or cores() > 4
+    assert_array_equal(read(tmp_path / "map.tif"), gpuhist.segment(image, 4, smooth=3))
+
+
+@pytest.mark.parametrize(
+    ("side", "workers", "room", "factor"),
+    [(52_000, 32, 10**11, 4), (52_000, 64, 10**11, 2), (52_000, 8, 10**9, 1), (9000, 2, 10**10, 1)],
+)
+def test_blocks_grow_as_far_as_threads_and_memory_allow(side, workers, room, factor):
+    assert plan.with_large_blocks(raster(side, (512, 512)), workers, room).block_factor == factor
 
 
 def raster(side, chunk):

@@ -1,5 +1,7 @@
 """TIFF headers that are odd, or that claim more than the file holds."""
 
+from contextlib import closing
+
 import numpy as np
 import pytest
 import tifffile
@@ -7,9 +9,12 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import gpuhist
+from gpuhist.core.blocks import Window
 from gpuhist.core.settings import Settings
 from gpuhist.errors import InputError
+from gpuhist.io.read import tiff
 from gpuhist.io.read.gdal import GdalSource
+from gpuhist.io.read.opening import open_file
 from tests.images import read, scene, write
 
 
@@ -55,3 +60,30 @@ def test_big_endian_tiles_whole_and_cut_short(tmp_path, dtype, predictor):
         tiff.pages.first.tags["TileLength"].overwrite(128)
     with pytest.raises(InputError, match="damaged"):
         gpuhist.fit(path, 3)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_window_of_any_layout_is_what_gdal_wrote(tmp_path, monkeypatch, seed):
+    random = np.random.default_rng(seed)
+    dtype = random.choice(["uint8", "int16", "uint32", "float32", "float64"])
+    shape, compress = (*random.integers(1, 400, 2), random.integers(1, 7)), seed % 4 > 0
+    image = random.integers(0, 250, shape).astype(dtype)
+    image[: shape[0] // 2] = 3 if seed % 5 == 0 else image[: shape[0] // 2]
+    profile = {
+        "compress": random.choice(["deflate", "zstd"]) if compress else "none",
+        "predictor": random.integers(1, 4 if "float" in dtype else 3) if compress else 1,
+        "interleave": random.choice(["band", "pixel"]),
+        "blockysize": 16 * random.integers(1, 5),
+        **({"tiled": True, "blockxsize": 16 * random.integers(1, 20)} if seed % 3 else {}),
+    }
+    path = write(tmp_path / "a.tif", image, nodata=3, sparse_ok=True, **profile)
+    monkeypatch.setattr(tiff, "_DECODED_BYTES", random.choice([1, 50_000, 1 << 24]))
+    tiles = open_file(str(path), Settings())._tiles
+    assert tiles.decodable
+    with closing(tiff.Decoder(tiles)) as decoder:
+        for _ in range(8):
+            (top, bottom), (left, right) = (
+                np.sort(random.choice(n + 1, 2, False)) for n in shape[:2]
+            )
+            window = Window(*map(int, (top, left, bottom, right)))
+            assert_array_equal(decoder.read(window), image[window.slices])

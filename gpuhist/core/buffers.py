@@ -5,6 +5,7 @@ Allocators do this only at times: Dask's nanny tells glibc to give all free memo
 
 import math
 import threading
+import weakref
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,10 +33,12 @@ class _Loan:
     """The base of an array and so of all its views. Its buffer is idle once they are gone."""
 
     def __init__(self, buffer: _Buffer, idle: deque[_Buffer], interface: dict[str, Any]) -> None:
-        self._buffer, self._idle, self.__array_interface__ = buffer, idle, interface
+        self._buffer, self.__array_interface__ = buffer, interface
+        self._idle = weakref.ref(idle)  # an array may outlive its task
 
     def __del__(self) -> None:
-        self._idle.append(self._buffer)
+        if (idle := self._idle()) is not None:
+            idle.append(self._buffer)
 
 
 @contextmanager
@@ -55,7 +58,7 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike) -> HostArray:
         return np.empty(shape, kind)
     for _ in range(len(idle)):
         buffer = idle.pop()
-        if buffer[0] == size:
+        if size <= buffer[0] <= size + size // 16:  # halos differ a little
             break
         idle.appendleft(buffer)
     else:

@@ -1,6 +1,7 @@
 """How a mosaic is cut into tasks, and how much memory those take."""
 
 import math
+from dataclasses import replace
 
 from gpuhist.core.blocks import Window, ceil_div
 from gpuhist.io.read.ahead import READERS
@@ -10,18 +11,30 @@ LARGEST_TASK = 1 << 27  # pixels
 MOST_DECODED = 1.3  # times the source, in one pass
 _TASK_COST = 1 << 22  # setting up and merging a task, in pixels
 _UNEVENNESS = 0.05  # how much longer the slowest task of a round takes
+_MANY_BLOCKS = 128
 _WIDEST_STRIPE = 1 << 15
 
 
 def task_bytes(raster: Raster) -> int:
     """A generous bound on one task's memory."""
     rows, columns = raster.block_shape
-    one_block = rows * columns * (3 * raster.pixel_bytes + 8)
+    one_block = rows * columns * (4 * raster.pixel_bytes + 10)
     # Counting holds the table of colours; writing, a few copies of a stripe.
     stripe = max(columns, min(raster.shape[1], _WIDEST_STRIPE)) * (1024 + 2 * rows) * 2
     one_reader = 2 * rows * columns * raster.pixel_bytes + raster.reader_bytes
     readers = READERS * one_reader if raster.reads_ahead else raster.reader_bytes
     return one_block + max(100 * 10**6, stripe) + readers
+
+
+def with_large_blocks(raster: Raster, workers: int, room: int) -> Raster:
+    """Threads take turns at each block's Python, so a large file is read in fewer, larger ones:
+    as far as that leaves enough to share out, and `room` holds a task for each thread."""
+    for factor in () if raster.reads_ahead else (4, 2):
+        larger = replace(raster, block_factor=factor)
+        enough = max(_MANY_BLOCKS, 8 * workers) * math.prod(larger.block_shape)
+        if raster.window.size >= enough and workers * task_bytes(larger) <= room:
+            return larger
+    return raster
 
 
 def task_shape(

@@ -25,7 +25,7 @@ from gpuhist.engine.trial import Trial
 from gpuhist.errors import InputError, StorageError
 from gpuhist.io.meaning.meaning import Meaning
 from gpuhist.io.meaning.validity import Selection
-from gpuhist.io.read.source import Source
+from gpuhist.io.read.source import FileSource, Source
 
 # `python -m benchmarks crossovers` times both sides.
 _FEW_PIXELS = 1 << 22  # these stay decoded, and passes over them cost less than a table of colours
@@ -102,6 +102,9 @@ class StoredScan(Scan):
             backends.choose(settings.device)  # fail before any work if there is no such device
             spare = memory_budget(settings.memory) - RESERVED_BYTES
             share = spare * threads // cores() if threads else spare
+            if self.pixels > _FEW_PIXELS and isinstance(sources[0], FileSource) and not sources[1:]:
+                sources[0].raster = plan.with_large_blocks(first, self.runner.workers, share)
+                one_task = plan.task_bytes(sources[0].raster)
             room = share - self.runner.workers * one_task
             # Keeping a sliver of a huge mosaic saves little, and spends the budget's margin.
             self._cache = BlockCache(room if 4 * room >= self.pixels else 0)

@@ -49,6 +49,7 @@ class Raster:
     chunk: tuple[int, int]  # the pixels that are decoded together
     masked: bool = False
     sequential: bool = False  # decodes only from the top down
+    block_factor: int = 1  # how many times BLOCK_BYTES a read takes
     reader_bytes: int = 0  # what a reader holds between reads
     georeference: Georeference = field(default_factory=Georeference)
     files: tuple[str, ...] = field(default=(), repr=False)
@@ -95,9 +96,9 @@ class Raster:
 
     @property
     def block_shape(self) -> tuple[int, int]:
-        """The shape of one read: whole chunks, and about BLOCK_BYTES of them."""
+        """The shape of one read: whole chunks, and some megabytes of them."""
         rows, columns = map(min, self.chunk, self.shape)
-        pixels = BLOCK_BYTES // max(3, self.pixel_bytes)
+        pixels = self.block_factor * BLOCK_BYTES // max(3, self.pixel_bytes)
         across = max(1, pixels // (max(rows, 512) * columns))
         columns = min(across * columns, self.shape[1])
         return rows * max(1, pixels // (rows * columns)), columns

@@ -28,7 +28,7 @@ _LZW, _JPEG, _LERC = 5, 7, 34887
 _JPEG_LAYOUTS = {(1, 1, 1), (2, 3, 1), (6, 3, 1)}  # gray, RGB and YCbCr, each in one plane
 _LARGEST_STRIP = 32 << 20  # tifffile decodes a strip whole; GDAL can stream a larger one
 _MERGED_GAP = 1 << 14
-_DECODED_BYTES = 6 << 20  # chunks are placed together, this many bytes of them
+_DECODED_BYTES = 24 << 20  # chunks are placed together, up to this many bytes of them
 _DOUBTFUL_RATIO = 20  # of a tile's bytes, decoded and stored
 
 # It reports oddities that GDAL, which has the say here, accepts.

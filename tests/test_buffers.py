@@ -1,0 +1,49 @@
+"""Memory that a task uses again."""
+
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from gpuhist.core import buffers
+
+SHAPE = (512, 1024)
+
+
+def test_memory_is_used_again_only_once_every_view_is_gone():
+    with buffers.reusing():
+        first = buffers.empty(SHAPE, np.uint16)
+        first[:] = 7
+        address, view = first.ctypes.data, first.T[5:].view(np.int16).data
+        del first
+        second = buffers.empty(SHAPE, np.uint16)
+        second[:] = 9
+        assert (np.asarray(view) == 7).all()
+        del view
+        third = buffers.empty((1020, 1024), np.uint8)
+        assert (third.ctypes.data, third.shape, third.dtype) == (address, (1020, 1024), np.uint8)
+
+
+def test_live_arrays_never_overlap():
+    def churn(seed):
+        random, live = np.random.default_rng(seed), {}
+        with buffers.reusing():
+            for turn in range(200):
+                rows = random.choice([500, 512, 513, 1024])
+                live[place := random.integers(5)] = buffers.empty((rows, 600), np.uint8), turn
+                live[place][0][:] = turn
+                assert all((array == value).all() for array, value in live.values())
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(churn, range(4)))
+
+
+def test_an_array_that_outlives_its_task_holds_only_its_own_memory():
+    tracemalloc.start()
+    with buffers.reusing():
+        kept, late, *_ = (buffers.empty(SHAPE, np.uint8) for _ in range(8))
+        del _
+    del late
+    held, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert (held // kept.nbytes, peak // kept.nbytes) == (1, 8)
