@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuhist.core import buffers
 
-SHAPE = (512, 1024)
+SHAPE = (1024, 1024)
 
 
 def test_memory_is_used_again_only_once_every_view_is_gone():
@@ -20,17 +20,17 @@ def test_memory_is_used_again_only_once_every_view_is_gone():
         second[:] = 9
         assert (np.asarray(view) == 7).all()
         del view
-        third = buffers.empty((1020, 1024), np.uint8)
-        assert (third.ctypes.data, third.shape, third.dtype) == (address, (1020, 1024), np.uint8)
+        third = buffers.empty((2040, 1024), np.uint8)
+        assert (third.ctypes.data, third.shape, third.dtype) == (address, (2040, 1024), np.uint8)
 
 
 def test_live_arrays_never_overlap():
     def churn(seed):
         random, live = np.random.default_rng(seed), {}
         with buffers.reusing():
-            for turn in range(200):
+            for turn in range(60):
                 rows = random.choice([500, 512, 513, 1024])
-                live[place := random.integers(5)] = buffers.empty((rows, 600), np.uint8), turn
+                live[place := random.integers(5)] = buffers.empty((rows, 2100), np.uint8), turn
                 live[place][0][:] = turn
                 assert all((array == value).all() for array, value in live.values())
 

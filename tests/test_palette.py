@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import pdist
 from skimage.color import rgb2lab
 
+from gpuhist.engine.classifiers import Thresholds
+from gpuhist.engine.labeller import Labeller
 from gpuhist.results import palette
 
 MURKY = np.uint8([(0x49, 0x40, 0x42), (0x54, 0x5A, 0x39), (240, 240, 250)])
@@ -53,9 +55,9 @@ def test_means_of_common_rare_and_unseen_classes():
     classes = random.choice(np.uint8([3, 200]), (400, 400))
     classes[1, :5] = 9
     image = random.integers(0, 50, (400, 400, 3), np.uint8) + classes[..., None]
-    preview = SimpleNamespace(has_colors=True, colors=image, valid=image[..., 0] != 20)
-    means = palette.mean_colors([preview], [classes], [3, 9, 50, 200])
+    preview = SimpleNamespace(colors=image, used=classes[..., None], valid=image[..., 0] != 20)
+    labeller = Labeller(None, Thresholds((5, 20, 100)), labels=(3, 9, 50, 200))
+    means = palette.mean_colors([preview], labeller, labeller.labels)
     wanted = [image[(classes == label) & preview.valid].mean(axis=0) for label in (3, 9, 200)]
     assert_allclose(means[[0, 1, 3]], wanted, atol=0.5)
     assert_allclose(means[2], np.mean(wanted[1:], axis=0), atol=0.5)
-    assert palette.mean_colors([SimpleNamespace(has_colors=False)], [classes], [3]) is None

@@ -1,7 +1,7 @@
 """How an image's pixels become bins. A histogram and the models fitted to it share this."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -66,13 +66,8 @@ class Binning:
         return alike and mine == theirs
 
     def to_dict(self) -> dict[str, Any]:
-        stored = asdict(self)
+        stored = _plain(self)
         scale = stored.pop("scale")
-        for holder, key in ((scale, "bins"), (scale, "fences"), (scale["projection"], "rounding")):
-            if holder and holder[key]:
-                holder[key] = holder[key]._asdict()
-        if scale["projection"] and (bounds := scale["projection"]["bounds"]):
-            scale["projection"]["bounds"] = bounds._asdict()
         return {**stored, **scale}
 
     @classmethod
@@ -110,6 +105,12 @@ class Binning:
         return cls(
             str(stored["method"]), dtype, count, bands, scale, names, bool(stored["literal"])
         )
+
+
+def _plain(record: Any) -> Any:
+    """Dataclasses and named tuples as dicts, all the way down."""
+    fields = getattr(record, "__dataclass_fields__", None) or getattr(record, "_fields", None)
+    return {name: _plain(getattr(record, name)) for name in fields} if fields else record
 
 
 def describe(bands: int, dtype: str | None) -> str:

@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 
 from gpuhist.core.blocks import HostArray
 
-_LEAST_BYTES = 1 << 18
+_LEAST_BYTES = 1 << 20
 _MOST_IDLE = 8
 
 _Buffer = tuple[int, int, HostArray]  # its size, its address, and what owns it

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuhist.core.binning import Binning
-from gpuhist.core.locations import shown
+from gpuhist.core.locations import shown, suffix
 from gpuhist.core.settings import Settings
 from gpuhist.engine.journal import Journal
 from gpuhist.engine.labeller import LevelMap
@@ -116,7 +116,7 @@ class Job:
             if not counts.any():
                 raise no_valid_pixels(scan.name)
             if self.model:
-                model._note_misfit(scan, preview.used[preview.valid])
+                model._note_misfit(scan, preview.used, preview.valid)
             scan.meaning.tell(mapped.seen.findings)
             if model._colors is None:
                 model = model._with_colors([preview])
@@ -164,8 +164,8 @@ class Job:
         self, client: Client | None, progress: Progress | None, threads: int | None = None
     ) -> tuple[StoredScan, Snapshot]:
         settings, named = self._reading, self.images if isinstance(self.images, list) else []
-        # An earlier map in an input folder is no part of the input.
-        protected = [] if metadata.is_map(self.target) else named
+        # An earlier map in an input folder is no part of the input. A batch names no folders.
+        protected = [] if not self.staged_in and metadata.is_map(self.target) else named
         check_output(self.target, protected, self.overwrite, self.resume)
         if named:
             source = open_mosaic(named, settings)
@@ -180,7 +180,8 @@ class Job:
     def _output(
         self, snapshot: Snapshot, map_format: MapFormat
     ) -> AbstractContextManager[tuple[Sink, Journal | None]]:
-        fingerprint = snapshot.fingerprint(self.settings, self.model)
+        resumable = suffix(self.target) == ".zarr"
+        fingerprint = snapshot.fingerprint(self.settings, self.model) if resumable else None
         return output(
             self.target,
             map_format,

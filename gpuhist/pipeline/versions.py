@@ -1,10 +1,11 @@
 """Which files lie behind an image, and text that changes when one of them does."""
 
 import hashlib
+import io
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from pathlib import Path
+from stat import S_ISDIR
 from typing import NamedTuple
 
 from gpuhist.core.locations import (
@@ -78,21 +79,21 @@ def _version(location: str) -> Version:
 def _local_version(location: str) -> Version:
     from isal.isal_zlib import crc32
 
-    path = Path(location).resolve()
-    if path.is_dir():
+    path = os.path.realpath(location)
+    stat = os.stat(path)  # noqa: PTH116 (faster)
+    if S_ISDIR(stat.st_mode):
         return _digest(sorted(_chunk_stamps(path)))
-    stat = path.stat()
     # Copying can keep a file's size and time, so its content has a say: all of a small one's.
     step = max(_SAMPLE_BYTES, (stat.st_size - _SAMPLE_BYTES) // (_SAMPLES - 1))
     checksum = 0
-    with path.open("rb", buffering=0) as file:
+    with io.FileIO(path) as file:
         for offset in range(0, stat.st_size, step):
             file.seek(offset)
             checksum = crc32(file.read(_SAMPLE_BYTES), checksum)
-    return _digest([str(path), stat.st_size, stat.st_mtime_ns, checksum])
+    return _digest([path, stat.st_size, stat.st_mtime_ns, checksum])
 
 
-def _chunk_stamps(store: Path) -> Iterator[tuple[str, int, int, int]]:
+def _chunk_stamps(store: str) -> Iterator[tuple[str, int, int, int]]:
     """There are too many to read. Their time of change, unlike the other, cannot be copied."""
     for folder, subfolders, names in os.walk(store):
         subfolders[:] = [name for name in subfolders if not name.endswith(".partial")]

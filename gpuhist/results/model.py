@@ -10,7 +10,7 @@ import numpy as np
 from gpuhist import methods
 from gpuhist.backends import cpu
 from gpuhist.core.binning import Binning, numbers, require
-from gpuhist.core.blocks import Block, HostArray
+from gpuhist.core.blocks import HostArray
 from gpuhist.core.images import Image
 from gpuhist.core.locations import PathLike, absolute, shown, suffix
 from gpuhist.core.options import checked, documented
@@ -20,7 +20,6 @@ from gpuhist.engine import classifiers
 from gpuhist.engine.classifiers import Classifier, Thresholds
 from gpuhist.engine.labeller import Labeller
 from gpuhist.engine.preview import Preview
-from gpuhist.engine.scans.array_paths import WholeArrayScan
 from gpuhist.engine.scans.base import Scan
 from gpuhist.inputs.scans import array_scan, hold, reading_like
 from gpuhist.io import metadata
@@ -333,9 +332,11 @@ class Model:
         scan.meaning.tell()
         return held.wrap(labels, 0)
 
-    def _note_misfit(self, scan: Scan, pixels: HostArray) -> None:
-        """Say so if most of these pixels `(pixel, band)` lie beyond all that the fit saw."""
-        pixels = np.ascontiguousarray(pixels[:: len(pixels) // _JUDGED_PIXELS + 1])
+    def _note_misfit(self, scan: Scan, pixels: HostArray, valid: HostArray | None = None) -> None:
+        """Say so if most of these pixels `(..., band)` lie beyond all that the fit saw."""
+        pixels = pixels.reshape(-1, pixels.shape[-1])
+        places = np.arange(len(pixels)) if valid is None else np.flatnonzero(valid)
+        pixels = pixels[places[:: len(places) // _JUDGED_PIXELS + 1]]
         if self._extent is None or len(pixels) < _LEAST_JUDGED:
             return
         values, projection = pixels, self._binning.scale.projection
@@ -362,9 +363,7 @@ class Model:
             if means is None and colored:
                 means = palette.displayed(self.centers, colored[0])
         elif colored and (means is None or not all(p.shows_only_rgb8 for p in previews)):
-            scans = (WholeArrayScan.of(Block(p.used, p.valid), threads=1) for p in colored)
-            labels = [scan.render(self._labeller()) for scan in scans]
-            means = palette.mean_colors(colored, labels, self.labels)
+            means = palette.mean_colors(colored, self._labeller(), self.labels)
         return replace(self, _colors=self._chosen_colors(means))
 
     def _rows(self, counts: HostArray, areas: list[float] | None = None) -> list[classes.ClassRow]:

@@ -1,13 +1,15 @@
 """The colours in which classes and previews are shown."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from types import MappingProxyType
 
 import numpy as np
 
-from gpuhist.core.blocks import HostArray
+from gpuhist import backends
+from gpuhist.core.blocks import Block, HostArray
 from gpuhist.core.colors import UNIT, from_codes, lab_tables
+from gpuhist.engine.labeller import Labeller
 from gpuhist.engine.preview import Preview
 from gpuhist.solvers.color import sum_classes
 
@@ -125,22 +127,20 @@ def _squared_distances(points: HostArray, others: HostArray) -> HostArray:
 
 
 def mean_colors(
-    previews: Sequence[Preview], classes: Sequence[HostArray], labels: Sequence[int]
-) -> HostArray | None:
-    """The mean colour of each of `labels`, given the class of each pixel of each preview.
+    previews: Sequence[Preview], labeller: Labeller, labels: Sequence[int]
+) -> HostArray:
+    """The mean colour of each of `labels`, in previews that have colour.
 
     A class that they do not show gets a colour between its neighbours'.
     """
-    colored = [pair for pair in zip(previews, classes, strict=True) if pair[0].has_colors]
-    if not colored:
-        return None
-    planes = [(preview.colors, preview.valid, numbers) for preview, numbers in colored]
-    pixels = sum(numbers.size for _, numbers in colored)
+    planes = [(preview.colors, preview.used, preview.valid) for preview in previews]
+    pixels, cpu = sum(preview.valid.size for preview in previews), backends.load("cpu")
     # A few rows are enough, unless a class is rare. An odd step does not keep time with tiles.
     for step in dict.fromkeys((pixels // _ENOUGH_PIXELS | 1, 1)):
-        rgb, valid, numbers = (_in_one_row(images, step) for images in zip(*planes, strict=True))
-        sums = np.zeros((256, 4), np.int64)
-        sum_classes(to_display(rgb, valid), valid, numbers.astype(np.uint8, copy=False), sums)
+        rgb, used, valid = (_in_one_row(images, step) for images in zip(*planes, strict=True))
+        load = partial(backends.brought, Block(used[None], valid[None]), cpu)
+        classes, sums = labeller.render(cpu, load).pixels.ravel(), np.zeros((256, 4), np.int64)
+        sum_classes(to_display(rgb, valid), valid, classes, sums)
         totals, sizes = sums[list(labels), :3], sums[list(labels), 3]
         if sizes.min() >= _ENOUGH_OF_A_CLASS:
             break

@@ -72,6 +72,10 @@ class ThreadRunner:
                 errors.append(error)
                 channel.stop.set()
 
+        if channel.threads < 2:
+            for number in waiting:
+                task(number, channel)
+            return
         pool, elsewhere = _pool(os.getpid()), on_current_gpu(take_tasks)
         others = [pool.submit(elsewhere) for _ in range(1, channel.threads)]
         try:

@@ -1,6 +1,7 @@
 """The few rules for what an image shows unmistakably and does not declare."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -68,16 +69,12 @@ def borders(
     look: Look,
 ) -> dict[str, int]:
     """The solid black or white that takes in a corner and a good part of the edge."""
-    height, width = shape
     if min(shape) < 2 * _RUN:
         return {}
     values = {"black": 0, "white": int(np.iinfo(dtype).max)} if dtype.kind == "u" else {"black": 0}
 
     def solid(stops: int) -> dict[str, int]:
-        rows, columns = (np.linspace(0, size - _RUN, stops).astype(int).tolist() for size in shape)
-        runs = [Window(y, x, y + 1, x + _RUN) for y in (0, height - 1) for x in columns]
-        runs += [Window(y, x, y + _RUN, x + 1) for x in (0, width - 1) for y in rows]
-        seen = np.stack([block.pixels.ravel() for block in look(sorted(runs))])
+        seen = np.array([block.pixels.ravel() for block in look(_edge_runs(shape, stops))])
         return {kind: int((seen == value).all(axis=1).sum()) for kind, value in values.items()}
 
     at_corners = solid(2)
@@ -91,6 +88,13 @@ def borders(
         and along_edges[kind] >= _LEAST_STOPS[kind]
         and _stands_apart(value, looks(), look)
     }
+
+
+@lru_cache(maxsize=8)
+def _edge_runs(shape: tuple[int, int], stops: int) -> list[Window]:
+    rows, columns = (np.linspace(0, size - _RUN, stops).astype(int).tolist() for size in shape)
+    runs = [Window(y, x, y + 1, x + _RUN) for y in (0, shape[0] - 1) for x in columns]
+    return sorted(runs + [Window(y, x, y + _RUN, x + 1) for x in (0, shape[1] - 1) for y in rows])
 
 
 def _stands_apart(value: int, looks: Iterable[Sequence[Window]], look: Look) -> bool:

@@ -53,12 +53,13 @@ def file_and_variable(location: str) -> tuple[str, str | None]:
 def open_file(location: str, settings: Settings, as_colors: bool = True) -> FileSource:
     """One file, store, or variable of a NetCDF file, as it describes itself."""
     location, variable = file_and_variable(location)
-    is_path = not (is_remote(location) or is_virtual(location))
-    if is_path and not Path(location).exists():
+    path = None if is_remote(location) or is_virtual(location) else Path(location)
+    is_file = path is not None and path.is_file()
+    if path and not (is_file or path.exists()):
         raise MissingInputError(f"{location} does not exist; check the path")
-    if is_path and Path(location).is_file() and not Path(location).stat().st_size:
+    if path and is_file and not path.stat().st_size:
         raise InputError(f"{location} is empty; copy it again")
-    if is_zarr(location):
+    if not is_file and is_zarr(location):
         from gpuhist.io.read.zarr import ZarrSource
 
         return ZarrSource(location, settings)

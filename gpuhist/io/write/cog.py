@@ -15,7 +15,7 @@ from gpuhist.io.storage.staging import Stage
 from gpuhist.io.write import categories, geotiff
 from gpuhist.io.write.pyramid import TILE, Page, Piece, PyramidEncoder, Tiler, Tiles, pixels_due
 from gpuhist.io.write.sink import Legend, MapFormat, Sink
-from gpuhist.io.write.tiff_header import Tags, header, longs, shorts
+from gpuhist.io.write.tiff_header import Tags, header, header_size, longs, shorts
 
 _SPOOLED_IN_MEMORY = 4 << 20
 _COPIED_AT_ONCE = 1 << 19
@@ -54,7 +54,8 @@ class CogSink(Sink):
     def __init__(self, stage: Stage, map_format: MapFormat) -> None:
         self._stage, self._format = stage, map_format
         self.encoder = PyramidEncoder(map_format)
-        self.expect([Window(0, 0, *map_format.shape)])
+        self._tiler = Tiler(map_format)
+        self._due: list[HostArray] | None = None  # None where the whole map is
         self._spool = tempfile.SpooledTemporaryFile(_SPOOLED_IN_MEMORY, dir=str(stage.folder))  # noqa: SIM115
         self._spooled: dict[Page, HostArray] = {  # each tile's offset and length
             Page(level, is_mask): np.zeros((*window.thinned(TILE).shape, 2), np.int64)
@@ -63,8 +64,9 @@ class CogSink(Sink):
         }
 
     def expect(self, windows: Sequence[Window]) -> None:
-        self._due = pixels_due(self._format.shape, windows)
-        self._tiler = Tiler(self._format, self._due)
+        if sum(window.size for window in windows) < self._tiler.levels[0].size:
+            self._due = pixels_due(self._format.shape, windows)
+            self._tiler = Tiler(self._format, self._due)
 
     def receive(self, message: list[Tiles] | list[Piece]) -> None:
         for item in message:
@@ -77,7 +79,8 @@ class CogSink(Sink):
     def finish(self, legend: Legend) -> None:
         path = self._stage.file
         for page, places in self._spooled.items():
-            if not places[self._due[page.level] > 0, 1].all():
+            due = places[self._due[page.level] > 0] if self._due else places
+            if not due[..., 1].all():
                 raise RuntimeError("a tile of the output never arrived")
         georeferencing, sidecar = geotiff.encoded(self._format.georeference)
         smallest_first = sorted(self._spooled, key=lambda page: -page.level)
@@ -127,7 +130,7 @@ class CogSink(Sink):
         described = categories.embedded(legend).encode()
         pages[Page(0, is_mask=False)] |= {**georeferencing, categories.TIFF_TAG: described}
 
-        start = len(header(list(pages.values()), big))
+        start = header_size(list(pages.values()), big)
         for page in order:
             offsets, lengths = tables[page]
             ends = start + np.cumsum(lengths, dtype=np.int64)
