@@ -42,11 +42,12 @@ class Window(NamedTuple):
         return slice(self.top, self.bottom), slice(self.left, self.right)
 
     def __and__(self, other: "Window") -> "Window":
-        return Window(
-            max(self.top, other.top),
-            max(self.left, other.left),
-            min(self.bottom, other.bottom),
-            min(self.right, other.right),
+        (top, left, bottom, right), (y0, x0, y1, x1) = self, other
+        return Window(  # max and min take several times as long
+            top if top > y0 else y0,
+            left if left > x0 else x0,
+            bottom if bottom < y1 else y1,
+            right if right < x1 else x1,
         )
 
     def moved(self, down: int, across: int) -> "Window":
@@ -57,7 +58,8 @@ class Window(NamedTuple):
 
     def within(self, outer: "Window") -> tuple[slice, slice]:
         """This window's place in an array that holds `outer`."""
-        return self.moved(-outer.top, -outer.left).slices
+        (top, left, bottom, right), (y, x, _, _) = self, outer
+        return slice(top - y, bottom - y), slice(left - x, right - x)
 
     def thinned(self, step: int) -> "Window":
         """This window in an image that keeps every `step`th row and column."""
@@ -132,4 +134,8 @@ class Block:
 
     def within(self, window: Window) -> "Block":
         """A view of the part of this block that is at `window` in the image."""
-        return self.crop(window.within(self.window)).at(window)
+        top, left, bottom, right = window
+        index = slice(top - self.top, bottom - self.top), slice(left - self.left, right - self.left)
+        return Block(
+            self.pixels[index], None if self.valid is None else self.valid[index], top, left
+        )

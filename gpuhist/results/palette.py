@@ -12,6 +12,7 @@ from gpuhist.core.colors import UNIT, from_codes, lab_tables
 from gpuhist.engine.labeller import Labeller
 from gpuhist.engine.preview import Preview
 from gpuhist.solvers.color import sum_classes
+from gpuhist.solvers.spacing import spaced
 
 # Each is lighter than the last and of another hue, so that dark classes differ too.
 _RAMP = from_codes(np.array([0x30121C, 0x2A5ADC, 0x1EAA6E, 0xF5A028, 0xFFF5B4]))
@@ -21,7 +22,7 @@ _FIRST_DISTINCT = from_codes(
 _STEPS = 4  # to a unit of CIELAB. Whole steps keep distances exact in float32, on any machine.
 _WIDEST_GAP = 32  # in CIELAB: small patches need far more than large ones to be told apart
 _GAP_OF_ONE = 72  # over the cube root of k, this is a gap that sRGB has room for
-_PUSHES = 3
+_TO_LAB = np.array([[0, 116, 0], [500, -500, 0], [0, 200, -200]])
 _ENOUGH_PIXELS, _ENOUGH_OF_A_CLASS = 16_384, 100
 
 
@@ -56,12 +57,13 @@ def _distinct(k: int) -> HostArray:
     """After the first few, each is the colour farthest from all before it, and from white."""
     choices, points = _choices()
     colors = list(_FIRST_DISTINCT[:k])
-    taken = _lab(np.array([*colors, (255, 255, 255), (0, 0, 0)]))
-    room = _squared_distances(taken, points).min(axis=0)
+    room = np.full(len(choices), np.inf, np.float32)
+    for point in _lab(np.array([*colors, (255, 255, 255), (0, 0, 0)])).T:
+        np.minimum(room, np.square(points.T - point).sum(axis=1), out=room)
     while len(colors) < k:
         best = room.argmax()
         colors.append(choices[best])
-        np.minimum(room, _squared_distances(points[None, best], points)[0], out=room)
+        np.minimum(room, np.square(points.T - points[:, best]).sum(axis=1), out=room)
     return np.array(colors)
 
 
@@ -69,34 +71,10 @@ def _moved_apart(colors: HostArray, fixed: list[int]) -> HostArray:
     """Colours that are too close give way to one another. Then each takes the nearest
     colour that has room around it, which also keeps it within sRGB."""
     gap = round(min(_WIDEST_GAP, _GAP_OF_ONE / len(colors) ** (1 / 3)) * _STEPS)
-    own = _lab(colors)
-    crowded = (_squared_distances(own, own) < gap**2).sum(axis=1) > 1
-    crowded[fixed] = False
-    if not crowded.any():
-        return colors
-    choices, points = _choices()
-    choices, points = np.vstack([colors, choices]), np.vstack([own, points])
-    costs = _squared_distances(_pushed(own, crowded, gap)[crowded], points)
-    taken = (_squared_distances(own[~crowded], points) < gap**2).any(axis=0)
-    for place, cost in zip(np.flatnonzero(crowded), costs, strict=True):
-        cost[taken] += 1 << 23  # more than any distance
-        best = cost.argmin()
-        colors[place] = choices[best]
-        taken |= _squared_distances(points[None, best], points)[0] < gap**2
-    return colors
-
-
-def _pushed(points: HostArray, movable: HostArray, gap: int) -> HostArray:
-    """Each of two points that are too close goes half of the way, so the darker stays darker."""
-    places = points[:, :3]
-    for _ in range(_PUSHES):
-        offsets = places[:, None] - places
-        lengths = np.sqrt((offsets * offsets).sum(axis=2, keepdims=True))
-        pushes = np.rint(offsets * (np.maximum(gap - lengths, 0) / (2 * lengths + 1)))
-        # In a crowd, the pushes would add up to far more than is needed.
-        damping = np.maximum((lengths < gap).sum(axis=1) / 4, 1).astype(np.float32)
-        places = places + np.rint(pushes.sum(axis=1) / damping) * movable[:, None]
-    return _with_squares(places)
+    (choices, points), movable = _choices(), np.ones(len(colors), bool)
+    movable[fixed] = False
+    picks = spaced(np.concatenate([_lab(colors), points], axis=1), movable, gap)
+    return np.asarray(np.concatenate([colors, choices])[picks])
 
 
 @cache
@@ -107,23 +85,11 @@ def _choices() -> tuple[HostArray, HostArray]:
 
 
 def _lab(colors: HostArray) -> HostArray:
+    """As `(3, colour)`."""
     light, root = lab_tables()
     packed = light[np.arange(3), colors].sum(axis=1).astype("<u8")
     roots = root[packed.view("<u2").reshape(-1, 4)[:, :3]].astype(np.int64)
-    weighted = roots @ np.array([[0, 500, 0], [116, -500, 200], [0, 0, -200]])
-    return _with_squares((weighted * _STEPS // (500 * UNIT)).astype(np.float32))
-
-
-def _with_squares(places: HostArray) -> HostArray:
-    """Rows `(L, a, b, squared length, 1)`, whose distances are one product of matrices."""
-    points = np.ones((len(places), 5), np.float32)
-    points[:, :3], points[:, 3] = places, (places * places).sum(axis=1)
-    return points
-
-
-def _squared_distances(points: HostArray, others: HostArray) -> HostArray:
-    swapped = points[:, [0, 1, 2, 4, 3]] * np.array([-2, -2, -2, 1, 1], np.float32)
-    return np.asarray(swapped @ others.T)
+    return np.ascontiguousarray(_TO_LAB @ roots.T * _STEPS // (500 * UNIT), np.float32)
 
 
 def mean_colors(

@@ -68,7 +68,8 @@ def _first_page(file: IO[bytes]) -> Any:
         if page.compression not in _PREDICTED:
             page.predictor = 1
         page.is_only = not tiff.pages.is_multipage
-        page.decode  # noqa: B018 (it is made on first use, from the open file)
+        if page.compression == _JPEG:
+            page.decode  # noqa: B018 (it is made on first use, from the open file)
         return page
 
 
