@@ -182,9 +182,9 @@ def predictors(bench):
         counts, own, library = job().counts, [], []
         for _ in range(bench.repeats):
             own.append(_cpu_seconds(job))
-            with mock.patch("gpuhist.io.read.tiff.place", _place_by_imagecodecs):
+            with mock.patch("gpuhist.io.read.tiff_decoder.place", _place_by_imagecodecs):
                 library.append(_cpu_seconds(job))
-        with mock.patch("gpuhist.io.read.tiff.place", _place_by_imagecodecs):
+        with mock.patch("gpuhist.io.read.tiff_decoder.place", _place_by_imagecodecs):
             assert (job().counts == counts).all()
         times = {"gpuhist's loops": min(own), "imagecodecs": min(library)}
         rows.append({"input": form, **times, "loss": f"{min(library) / min(own) - 1:+.1%}"})

@@ -1,6 +1,6 @@
 """Memory that a task uses again."""
 
-import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -29,7 +29,7 @@ def test_live_arrays_never_overlap():
         random, live = np.random.default_rng(seed), {}
         with buffers.reusing():
             for turn in range(60):
-                rows = random.choice([500, 512, 513, 1024])
+                rows = random.choice([500, 512, 513, 1024, 2048])
                 live[place := random.integers(5)] = buffers.empty((rows, 2100), np.uint8), turn
                 live[place][0][:] = turn
                 assert all((array == value).all() for array, value in live.values())
@@ -39,11 +39,10 @@ def test_live_arrays_never_overlap():
 
 
 def test_an_array_that_outlives_its_task_holds_only_its_own_memory():
-    tracemalloc.start()
     with buffers.reusing():
-        kept, late, *_ = (buffers.empty(SHAPE, np.uint8) for _ in range(8))
-        del _
-    del late
-    held, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert (held // kept.nbytes, peak // kept.nbytes) == (1, 8)
+        arrays = [buffers.empty(SHAPE, np.uint8) for _ in range(4)]
+        owners = [weakref.ref(array.base._buffer[2]) for array in arrays]
+        del arrays[2:]
+        assert all(owner() is not None for owner in owners)
+    del arrays[1]
+    assert [owner() is not None for owner in owners] == [True, False, False, False]

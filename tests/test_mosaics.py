@@ -22,7 +22,7 @@ from gpuhist.engine.runners.cluster import _Ticket
 from gpuhist.engine.runners.graph import add_up
 from gpuhist.engine.runners.machine import cores
 from gpuhist.inputs.scans import stored_scan
-from gpuhist.io.read import source, tiff
+from gpuhist.io.read import source, tiff_decoder
 from gpuhist.io.read.opening import open_image
 from tests import reference
 from tests.images import TRANSFORM, read, scene, write
@@ -195,8 +195,10 @@ def test_large_blocks_give_the_same_map(tmp_path, monkeypatch):
     monkeypatch.setattr(plan, "_MANY_BLOCKS", 16)
     image = scene(2100, 2100)
     path = write(tmp_path / "a.tif", image, tiled=True, blockxsize=64, blockysize=64)
-    shapes, blocks = set(), tiff.Decoder.read
-    monkeypatch.setattr(tiff.Decoder, "read", lambda *a: shapes.add(a[1].shape) or blocks(*a))
+    shapes, blocks = set(), tiff_decoder.Decoder.read
+    monkeypatch.setattr(
+        tiff_decoder.Decoder, "read", lambda *a: shapes.add(a[1].shape) or blocks(*a)
+    )
     gpuhist.segment_file(path, tmp_path / "map.tif", 4, smooth=3, memory="9GB")
     assert max(rows * columns for rows, columns in shapes) > 60_000 or cores() > 4
     assert_array_equal(read(tmp_path / "map.tif"), gpuhist.segment(image, 4, smooth=3))

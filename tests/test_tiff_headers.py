@@ -4,6 +4,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+import rasterio
 import tifffile
 from numpy.testing import assert_array_equal
 from PIL import Image
@@ -12,7 +13,8 @@ import gpuhist
 from gpuhist.core.blocks import Window
 from gpuhist.core.settings import Settings
 from gpuhist.errors import InputError
-from gpuhist.io.read import tiff
+from gpuhist.io.meaning.validity import Selection
+from gpuhist.io.read import tiff_decoder
 from gpuhist.io.read.gdal import GdalSource
 from gpuhist.io.read.opening import open_file
 from tests.images import read, scene, write
@@ -77,13 +79,39 @@ def test_any_window_of_any_layout_is_what_gdal_wrote(tmp_path, monkeypatch, seed
         **({"tiled": True, "blockxsize": 16 * random.integers(1, 20)} if seed % 3 else {}),
     }
     path = write(tmp_path / "a.tif", image, nodata=3, sparse_ok=True, **profile)
-    monkeypatch.setattr(tiff, "_DECODED_BYTES", random.choice([1, 50_000, 1 << 24]))
+    monkeypatch.setattr(tiff_decoder, "_DECODED_BYTES", random.choice([1, 50_000, 1 << 24]))
     tiles = open_file(str(path), Settings())._tiles
     assert tiles.decodable
-    with closing(tiff.Decoder(tiles)) as decoder:
+    with closing(tiff_decoder.Decoder(tiles)) as decoder:
         for _ in range(8):
             (top, bottom), (left, right) = (
                 np.sort(random.choice(n + 1, 2, False)) for n in shape[:2]
             )
             window = Window(*map(int, (top, left, bottom, right)))
             assert_array_equal(decoder.read(window), image[window.slices])
+
+
+@pytest.mark.parametrize(
+    ("profile", "internal", "own"),
+    [
+        ({"compress": "jpeg", "tiled": True, "blockxsize": 48, "blockysize": 32}, True, True),
+        ({"compress": "deflate", "predictor": 2, "interleave": "band"}, True, True),
+        ({"tiled": True, "blockxsize": 16, "blockysize": 16, "sparse_ok": True}, True, True),
+        ({"driver": "COG", "compress": "zstd", "blocksize": 128}, True, True),
+        ({"compress": "packbits"}, True, False),
+        ({"compress": "deflate"}, False, False),
+    ],
+)
+def test_a_mask_is_what_gdal_reads_in_any_window(tmp_path, profile, internal, own):
+    random = np.random.default_rng(0)
+    valid = random.random((150, 203)) > 0.5
+    valid[:64, :100], valid[70:, 60:] = False, True
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=internal):
+        path = write(tmp_path / "a.tif", scene(), mask=valid, **profile)
+    source = open_file(str(path), Settings())
+    assert bool(source._mask_tiles) == own
+    with source.open(Selection((0, 1, 2))) as read_block:
+        for _ in range(60):
+            (top, bottom), (left, right) = (np.sort(random.choice(n, 2, False)) for n in (151, 204))
+            window = Window(*map(int, (top, left, bottom, right)))
+            assert_array_equal(read_block(window).validity(), valid[window.slices])

@@ -10,6 +10,8 @@ from gpuhist.backends import Backend
 from gpuhist.core.blocks import Array, Block, Window
 from gpuhist.core.rules import Load, Lookup, Projection, Rule
 from gpuhist.engine.classifiers import Classifier, ColorClassifier, Thresholds
+from gpuhist.engine.runners.machine import cores
+from gpuhist.engine.runners.threads import ThreadRunner
 
 # Labelling all 2**24 colours once costs what a table saves on about this many pixels.
 # `python -m benchmarks crossovers` times both sides.
@@ -110,15 +112,18 @@ def _color_table(
     backend: Backend, device: str, classifier: Classifier, labels: tuple[int, ...] | None
 ) -> Array:
     xp, rule = backend.xp, classifier.rule(backend)
-    table, colors = xp.empty((256, 256, 256), np.uint8), xp.empty((16, 256, 256, 3), np.uint8)
-    values = xp.arange(256, dtype=np.uint8)
-    colors[..., 1], colors[..., 2] = values[:, None], values
-    for red in range(0, 256, 16):
-        colors[..., 0] = values[red : red + 16, None, None]
-        out = table[red : red + 16].reshape(-1, 256)
-        backend.label(
-            Block(colors.reshape(-1, 256, 3)), rule, window=1, majority=False, top=0, out=out
-        )
+    table, values = xp.empty((256, 256, 256), np.uint8), xp.arange(256, dtype=np.uint8)
+    threads = min(cores(), 16) if backend.name == "cpu" else 1  # a job's others wait for it
+
+    def fill(first: int, channel: object) -> None:
+        colors = xp.empty((16, 256, 256, 3), np.uint8)
+        colors[..., 1], colors[..., 2] = values[:, None], values
+        for red in range(16 * first, 256, 16 * threads):
+            colors[..., 0] = values[red : red + 16, None, None]
+            block, out = Block(colors.reshape(-1, 256, 3)), table[red : red + 16].reshape(-1, 256)
+            backend.label(block, rule, window=1, majority=False, top=0, out=out)
+
+    ThreadRunner(threads).stream(fill, range(threads))
     if labels:
         table = _renumbered(backend, table, labels)
     backend.download(table[0, 0])  # synchronises: other threads' streams will read the table

@@ -74,7 +74,9 @@ class Reading:
         trial = replace(
             self.trial, pixels=max(self.trial.pixels, task.size), threads=channel.threads
         )
-        with buffers.reusing(), ExitStack() as stack:
+        with ExitStack() as stack:
+            if task.size > 2 * tried.size:
+                stack.enter_context(buffers.reusing())
             pixels = StoredPixels(self, task, channel, stack)
             value = trial.run(on, step, read_apart, tried)
         samples = tuple((task.image, block) for block in pixels.samples)

@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
 
+from gpuhist.core import buffers
 from gpuhist.core.blocks import Block, Window
 from gpuhist.io.meaning.sampling import SMALL_WINDOW
 from gpuhist.io.meaning.validity import Selection
@@ -20,8 +21,8 @@ Assemble = Callable[[Window, Iterable[tuple[int, Window]]], Block]
 def pasted(window: Window, blocks: Iterable[Block], selection: Selection, dtype: np.dtype) -> Block:
     """Gaps are nodata. A valid pixel beats nodata, and of two valid pixels the later wins."""
     bands = len(selection.bands + selection.shown)
-    pixels = np.zeros((*window.shape, bands), selection.working_dtype(dtype))
-    valid = np.zeros(window.shape, bool)
+    pixels = buffers.zeros((*window.shape, bands), selection.working_dtype(dtype))
+    valid = buffers.zeros(window.shape, bool)
     for block in blocks:
         if block.window == window and not valid.any():
             pixels, valid = block.pixels, block.validity().copy()

@@ -1,7 +1,7 @@
 """Any file that rasterio opens. It describes them all; common TIFFs are decoded by `tiff`."""
 
 import uuid
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from copy import copy
 from dataclasses import replace
@@ -12,7 +12,7 @@ import numpy as np
 from rasterio.enums import MaskFlags
 
 from gpuhist.core.blocks import HostArray, Window
-from gpuhist.core.locations import is_remote, is_virtual, shown
+from gpuhist.core.locations import is_remote, is_virtual, shown, suffix
 from gpuhist.core.settings import Settings
 from gpuhist.errors import InputError, OptionError, SeveralArraysError
 from gpuhist.io import metadata
@@ -22,6 +22,7 @@ from gpuhist.io.meaning.bands import Band, Bands, named_bands
 from gpuhist.io.read import tiff
 from gpuhist.io.read.source import FileSource, Raster, Raw, RawReader
 from gpuhist.io.read.surveys import Header, stands_alone
+from gpuhist.io.read.tiff_decoder import Decoder, read_mask
 from gpuhist.io.storage.access import reading
 
 _TOP_DOWN = {"PNG", "JPEG", "GIF"}
@@ -33,6 +34,7 @@ class GdalSource(FileSource):
     """With `as_colors`, palettes and inverted grays are read as the image that they show."""
 
     _tiles: tiff.Tiles | None
+    _mask_tiles: tiff.Tiles | None = None
     _seen: tiff.AsGdalSees
 
     def __init__(
@@ -108,6 +110,8 @@ class GdalSource(FileSource):
             if self._tiles and self._tiles.decodable:
                 described["chunk"] = self._tiles.chunk
                 self.uncompressed = not (self._tiles.compressed or is_remote(location))
+            if self._tiles and _has_own_mask(file, described["files"]):
+                self._mask_tiles = tiff.mask_of(self._tiles)
             self.raster = Raster(**described, sequential=bool(top_down))
             self._stored = self.raster.window
             self._orientation = 1
@@ -130,10 +134,12 @@ class GdalSource(FileSource):
     def open_raw(self) -> Iterator[RawReader]:
         with ExitStack() as stack:
             dataset = stack.enter_context(closing(self._dataset()))
-            decoder = None
-            if self._tiles and self._tiles.decodable:
-                with reading(self.raster.name):
-                    decoder = stack.enter_context(closing(tiff.Decoder(self._tiles)))
+            pixel_tiles = self._tiles if self._tiles and self._tiles.decodable else None
+            with reading(self.raster.name):
+                decoder, mask_decoder = (
+                    tiles and stack.enter_context(closing(Decoder(tiles)))
+                    for tiles in (pixel_tiles, self._mask_tiles)
+                )
 
             def read(window: Window) -> tuple[HostArray, HostArray | None]:
                 ranges = (window.top, window.bottom), (window.left, window.right)
@@ -143,7 +149,9 @@ class GdalSource(FileSource):
                 else:
                     with dataset.use() as file:
                         pixels = self._read(file, ranges).transpose(1, 2, 0)
-                if self._mask_bands:
+                if mask_decoder:
+                    mask = read_mask(mask_decoder, window)
+                elif self._mask_bands:
                     with dataset.use() as file:
                         mask = (
                             reduce(np.minimum, file.read_masks(self._mask_bands, window=ranges)) > 0
@@ -249,6 +257,12 @@ def _mask_bands(file: Any) -> list[int]:
     if MaskFlags.per_dataset in flags[1] and (indexed or MaskFlags.alpha not in flags[1]):
         return [1]
     return [band for band, found in flags.items() if not found]
+
+
+def _has_own_mask(file: Any, files: Sequence[str]) -> bool:
+    """Whether its mask is one for all bands, and in no sidecar."""
+    beside = any(suffix(name) == ".msk" for name in files)
+    return not beside and file.mask_flag_enums[0] == [MaskFlags.per_dataset]
 
 
 def _palette(file: Any) -> tuple[HostArray | None, HostArray | None]:
