@@ -1,5 +1,6 @@
 """HTTP and S3, against servers that these tests start on loopback."""
 
+import itertools
 import json
 import logging
 import os
@@ -12,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import unquote, urlsplit
 
+import imagecodecs
 import numpy as np
 import pytest
 import rasterio
@@ -19,12 +21,15 @@ import rasterio.shutil
 import zarr
 from moto.server import DomainDispatcherApplication, create_backend_app
 from numpy.testing import assert_array_equal
+from rasterio import Affine
 from rio_cogeo.cogeo import cog_validate
 from werkzeug.serving import make_server
 
 import gpuhist
 from gpuhist.core.locations import absolute, shown
+from gpuhist.core.settings import Settings
 from gpuhist.errors import GpuhistError, StorageError
+from gpuhist.io.read.opening import open_file
 from gpuhist.io.storage import http
 from gpuhist.io.storage.access import filesystem
 from tests.images import TRANSFORM, read, scene, write
@@ -457,3 +462,33 @@ def test_a_task_asks_for_several_blocks_at_once(web, tmp_path, monkeypatch, name
         gpuhist.segment_file(local.with_name(name), tmp_path / "local.tif", 4, smooth=3)
     assert_array_equal(read(tmp_path / "map.tif"), read(tmp_path / "local.tif"))
     assert max(most) >= 4
+
+
+def test_a_remote_mosaic_is_opened_side_by_side_and_each_tile_decoded_once(
+    web, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("gpuhist.io.read.source.BLOCK_BYTES", 1 << 20)
+    image, names = scene(2560, 2560), {}
+    for top, left in itertools.product(range(0, 2560, 640), repeat=2):
+        names[f"/{top}-{left}.tif"] = name = f"{top}-{left}.tif"
+        profile = TILED | {
+            "compress": "zstd",
+            "transform": TRANSFORM @ Affine.translation(left, top),
+        }
+        write(tmp_path / name, image[top : top + 640, left : left + 640], nodata=0, **profile)
+    decoded, decode = [], imagecodecs.zstd_decode
+    monkeypatch.setattr(
+        imagecodecs, "zstd_decode", lambda tile, out: decoded.append(1) or decode(tile, out=out)
+    )
+    web.answer = lambda target: time.sleep(0.01)
+    found = gpuhist.histogram(list(map(web.url, names.values())), memory="1MB")
+    assert found == gpuhist.histogram(image, nodata=0)
+    assert len(decoded) == 20 * 20
+    asked = [path for path in web.requests if path in names]
+    assert len(set(asked[:8])) > 4
+
+
+def test_the_header_of_a_file_comes_with_its_size(web, tmp_path):
+    write(tmp_path / "a.tif", IMAGE, **TILED)
+    assert open_file(web.url("a.tif"), Settings()).raster.shape == IMAGE.shape[:2]
+    assert web.requests.count("/a.tif") == 1

@@ -21,9 +21,8 @@ def task_bytes(raster: Raster) -> int:
     one_block = rows * columns * (4 * raster.pixel_bytes + 10)
     # Counting holds the table of colours; writing, a few copies of a stripe.
     stripe = max(columns, min(raster.shape[1], _WIDEST_STRIPE)) * (1024 + 2 * rows) * 2
-    one_reader = 2 * rows * columns * raster.pixel_bytes + raster.reader_bytes
-    readers = READERS * one_reader if raster.reads_ahead else raster.reader_bytes
-    return one_block + max(100 * 10**6, stripe) + readers
+    ahead = READERS * 4 * rows * columns * raster.pixel_bytes * raster.reads_ahead
+    return one_block + max(100 * 10**6, stripe) + raster.reader_bytes + ahead
 
 
 def with_large_blocks(raster: Raster, workers: int, room: int) -> Raster:

@@ -78,8 +78,10 @@ class Dataset:
         self._open.close()
 
     @property
-    def remote_size(self) -> int | None:
-        return None if self._view is None else int(self._view.size(self._view.path))
+    def remote(self) -> tuple[int | None, bytes]:
+        """The size of a remote file, and any first bytes that have come already."""
+        view = self._view
+        return (None, b"") if view is None else (int(view.size(view.path)), view.head)
 
     def sidecars(self) -> list[str]:
         """Of an open dataset. On disk, they include a VRT's members."""

@@ -20,6 +20,7 @@ from gpuhist.errors import InputError, Notice, OptionError, OutputExistsError, S
 from gpuhist.inputs.scans import stored_scan
 from gpuhist.io import metadata
 from gpuhist.io.read.opening import open_image
+from gpuhist.io.read.source import Source
 from gpuhist.io.storage.access import each
 from gpuhist.io.storage.listing import Inputs, expand, is_zarr, locations
 from gpuhist.io.storage.staging import Stage, exists, load_bytes, save_bytes, writing
@@ -183,12 +184,16 @@ def _fit_on_all(
     failures: dict[str, str],
 ) -> Model | None:
     """Fit on the images that can be read, and add the others to `failures`."""
-    sources = {}
-    for image in images:
+
+    def opened(image: str) -> Source | None:
         try:
-            sources[image] = open_image(image, settings)
+            return open_image(image, settings)
         except (InputError, StorageError) as error:
             failures[image] = str(error)
+            return None
+
+    pairs = zip(images, each(opened, images), strict=True)
+    sources = {image: source for image, source in pairs if source}
     while sources:
         try:
             scan = stored_scan(

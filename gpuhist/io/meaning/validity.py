@@ -1,9 +1,9 @@
 """From stored pixels to blocks of values and their validity, for NumPy and CuPy alike."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class Selection(NamedTuple):
     dtype      of the blocks, if it is not the stored one
     by_band    asks for floats in which each band's own nodata is NaN, and for no mask
     findings   collects the nodata that reading infers; with None, nothing is inferred
+    shared     where readers that run side by side keep what they all need
 
     The image's source fills in the rest:
 
@@ -38,6 +39,7 @@ class Selection(NamedTuple):
     dtype: np.dtype | None = None
     by_band: bool = False
     findings: set[Finding] | None = None
+    shared: dict[Hashable, Any] | None = None
     declared: Bands = ()
     ordinary: Callable[[], HostArray] | None = None
     image: str = ""

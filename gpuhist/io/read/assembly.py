@@ -1,8 +1,11 @@
 """Filling a window from images whose own blocks cut across it."""
 
+import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 
 import numpy as np
 
@@ -45,7 +48,11 @@ def assembled(
     of_part: Callable[[int], Selection] | None = None,
 ) -> Iterator[Assemble]:
     """A function that fills a window from some of the parts, given by number and place."""
-    with closing(_PartBlocks(parts, of_part or (lambda _: selection))) as blocks:
+    kept = _Kept(shared=selection.shared is not None)
+    if selection.shared is not None:
+        asked = selection._replace(findings=None, shared=None)
+        kept = selection.shared.setdefault((*map(id, parts[:1]), len(parts), asked), kept)
+    with closing(_PartBlocks(parts, of_part or (lambda _: selection), kept)) as blocks:
 
         def assemble(window: Window, places: Iterable[tuple[int, Window]]) -> Block:
             placed = (
@@ -58,31 +65,67 @@ def assembled(
         yield assemble
 
 
-class _PartBlocks:
-    """Keeps blocks for the next windows, and only a few files open."""
+class _Kept:
+    """Parts' blocks that later windows need. Readers that are `shared` read each only once."""
 
-    def __init__(self, parts: Sequence[Source], selection: Callable[[int], Selection]) -> None:
-        self._parts, self._selection = parts, selection
+    def __init__(self, shared: bool) -> None:
+        self._shared, self._lock = shared, threading.Lock()
+        self._blocks: OrderedDict[Hashable, tuple[Future[Block], int]] = OrderedDict()
+        self.bytes = 0
+
+    def take(self, key: Hashable, size: int, read: Callable[[], Block], last: bool) -> Block:
+        """After its `last` window, a block is of use only to a reader that lags."""
+        with self._lock:
+            is_new = key not in self._blocks
+            future, _ = self._blocks.setdefault(key, (Future(), size))
+            self.bytes += size * is_new
+            self._blocks.move_to_end(key, last=not last)
+            while self.bytes > KEPT_BYTES or (last and not self._shared and key in self._blocks):
+                self.bytes -= self._blocks.popitem(last=False)[1][1]
+        if is_new:
+            try:
+                future.set_result(read())
+            except BaseException as error:
+                future.set_exception(error)
+        return future.result()
+
+
+class _PartBlocks:
+    """Reads whole blocks of the parts, with only a few files open."""
+
+    def __init__(
+        self, parts: Sequence[Source], selection: Callable[[int], Selection], kept: _Kept
+    ) -> None:
+        self._parts, self._selection, self._kept = parts, selection, kept
         self._readers: OrderedDict[int, tuple[Reader, ExitStack]] = OrderedDict()
-        self._kept: OrderedDict[tuple[int, Window], Block] = OrderedDict()
 
     def covering(self, index: int, wanted: Window) -> Iterator[tuple[Window, Block]]:
         raster = self._parts[index].raster
         if not (inside := wanted & raster.window).size:
             return
-        if inside.size <= SMALL_WINDOW and not self._kept:  # a look, and no part of a pass
+        if inside.size <= SMALL_WINDOW and not self._kept.bytes:  # a look, and no part of a pass
             chunks = inside.snapped(*raster.chunk) & raster.window
             if chunks.size * 4 <= raster.block_shape[0] * raster.block_shape[1]:
                 yield chunks, self._reader(index)(chunks)
                 return
         for whole in inside.cells(*raster.block_shape):
             own = whole & raster.window
-            block = self._kept.pop((index, own), None) or self._reader(index)(own)
-            if own.bottom > wanted.bottom or own.right > wanted.right:
-                self._kept[index, own] = block
-                while sum(kept.nbytes for kept in self._kept.values()) > KEPT_BYTES:
-                    self._kept.popitem(last=False)
-            yield own, block
+            read = partial(self._read, index, own)
+            if (own & wanted) == own:
+                yield own, read()
+                continue
+            last = own.bottom <= wanted.bottom and own.right <= wanted.right
+            yield own, self._kept.take((index, own), own.size * self._bytes(index), read, last)
+
+    def _bytes(self, index: int) -> int:
+        """Of a pixel, as it is read."""
+        selection, raster = self._selection(index), self._parts[index].raster
+        values = len(selection.bands + selection.shown)
+        itemsize = 8 if selection.by_band else selection.working_dtype(raster.dtype).itemsize
+        return values * itemsize + raster.masked
+
+    def _read(self, index: int, window: Window) -> Block:
+        return self._reader(index)(window)
 
     def _reader(self, index: int) -> Reader:
         if index not in self._readers:

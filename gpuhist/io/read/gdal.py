@@ -64,7 +64,7 @@ class GdalSource(FileSource):
         vars(self).update(vars(twin), _location=location)
         self.raster = replace(twin.raster, name=location, files=(location,), georeference=where)
         with reading(location):
-            self._tiles = tiff.inspect(location, token, self._seen, None)
+            self._tiles = tiff.inspect(location, token, self._seen)
         return True
 
     def _describe(self, settings: Settings, as_colors: bool, token: uuid.UUID) -> None:
@@ -102,7 +102,7 @@ class GdalSource(FileSource):
                 file.count, file.dtypes[0], file.nodata, file.block_shapes[0]
             )
             self._tiles = (
-                tiff.inspect(location, token, self._seen, dataset.remote_size)
+                tiff.inspect(location, token, self._seen, *dataset.remote)
                 if file.driver == "GTiff" and not is_virtual(location)
                 else None
             )
@@ -111,7 +111,7 @@ class GdalSource(FileSource):
                 described["chunk"] = self._tiles.chunk
                 self.uncompressed = not (self._tiles.compressed or is_remote(location))
             if self._tiles and _has_own_mask(file, described["files"]):
-                self._mask_tiles = tiff.mask_of(self._tiles)
+                self._mask_tiles = tiff.mask_of(self._tiles, dataset.remote[1])
             self.raster = Raster(**described, sequential=bool(top_down))
             self._stored = self.raster.window
             self._orientation = 1

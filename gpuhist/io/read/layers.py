@@ -1,7 +1,7 @@
 """Images that lie on top of one another: band files, and an image with its mask."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import takewhile
@@ -62,6 +62,7 @@ class Stack(Source):
                 own = Selection.of_data(part.raster.roles)._replace(
                     bands=tuple(wanted[output][1] for output in outputs),
                     dtype=dtype,
+                    shared=selection.shared,
                     findings=selection.findings if outputs[0] < used else None,
                 )
                 readers.append((stack.enter_context(part.open(own)), outputs))
@@ -136,9 +137,11 @@ class Mask:
         self.raster = self._source.raster
 
     @contextmanager
-    def open(self) -> Iterator[Callable[[Window], HostArray]]:
+    def open(
+        self, shared: dict[Hashable, Any] | None = None
+    ) -> Iterator[Callable[[Window], HostArray]]:
         """A reader of whether pixels are valid."""
-        with self._source.open(Selection((0,))) as read:
+        with self._source.open(Selection((0,), shared=shared)) as read:
 
             def valid(window: Window) -> HostArray:
                 values, known = read(window)
@@ -185,7 +188,7 @@ class Masked(Source):
 
     @contextmanager
     def open(self, selection: Selection) -> Iterator[Reader]:
-        with self._source.open(selection) as read, self._mask.open() as unmarked:
+        with self._source.open(selection) as read, self._mask.open(selection.shared) as unmarked:
 
             def masked(window: Window) -> Block:
                 pixels, valid = read(window)

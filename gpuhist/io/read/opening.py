@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ from gpuhist.io.georeference import Georeference
 from gpuhist.io.read.arrays import Held, is_lazy
 from gpuhist.io.read.kinds import refuse_other_kinds
 from gpuhist.io.read.source import FileSource, Raster, Source, declare
+from gpuhist.io.storage.access import each
 from gpuhist.io.storage.listing import Inputs, expand, is_zarr, locations
 
 if TYPE_CHECKING:
@@ -113,8 +115,9 @@ def open_to_count(inputs: Inputs, settings: Settings) -> list[Source]:
 def _open_parts(inputs: Inputs, settings: Settings, as_colors: bool = True) -> list[Source]:
     named = set(locations(inputs))
     parts: list[list[FileSource]] = []
-    for image in list_images(inputs, settings):
-        layers = _open_layers(image, settings, as_colors)
+    images = list_images(inputs, settings)
+    opened = each(partial(_open_layers, settings=settings, as_colors=as_colors), images)
+    for image, layers in zip(images, opened, strict=True):
         if image in named or not (as_colors and layers[0].raster.is_map):
             parts.append(layers)
     if not parts:

@@ -132,6 +132,8 @@ class Source(ABC):
     def blocks(
         self, windows: Sequence[Window], selection: Selection
     ) -> Generator[Block, None, None]:
+        if self.raster.reads_ahead:
+            selection = selection._replace(shared={})
         return read_each(partial(self.open, selection), windows, self.raster.reads_ahead)
 
 

@@ -46,28 +46,38 @@ class Tiles:
     is_mask: bool = False  # the second page, with each eight pixels as one byte
 
 
-def open_bytes(location: str, size: int | None) -> tuple[IO[bytes], int]:
+def open_bytes(location: str, size: int | None, head: bytes = b"") -> tuple[IO[bytes], int]:
     """The file and its size, which a server is asked for only if it is not known."""
     if is_remote(location):
         from gpuhist.io.storage.remote import open_remote
 
-        file: IO[bytes] = open_remote(location, size)
+        file: IO[bytes] = open_remote(location, size, head)
     else:
         file = open(location, "rb")  # noqa: PTH123, SIM115
     return file, file.seek(0, io.SEEK_END)
 
 
-@lru_cache(maxsize=16)
-def page_of(location: str, size: int, token: uuid.UUID, is_mask: bool) -> Any:
-    with open_bytes(location, size)[0] as file:
-        file.seek(0)
-        with tifffile.TiffFile(file, name="image.tif") as tiff:
-            page = tiff.pages[int(is_mask)]
-            page.is_only = not tiff.pages.is_multipage
-            if page.compression not in _PREDICTED:
-                page.predictor = 1
-            if page.compression == JPEG:
-                page.decode  # noqa: B018 (it is made on first use, from the open file)
+@lru_cache(maxsize=64)
+def _pages(token: uuid.UUID) -> dict[bool, Any]:
+    """A place for the pages of one file that this process has parsed."""
+    return {}
+
+
+def page_of(file: IO[bytes], token: uuid.UUID, is_mask: bool = False) -> Any:
+    if is_mask not in (pages := _pages(token)):
+        pages[is_mask] = _parsed(file, is_mask)
+    return pages[is_mask]
+
+
+def _parsed(file: IO[bytes], is_mask: bool) -> Any:
+    file.seek(0)
+    with tifffile.TiffFile(file, name="image.tif") as tiff:
+        page = tiff.pages[int(is_mask)]
+        page.is_only = not tiff.pages.is_multipage
+        if page.compression not in _PREDICTED:
+            page.predictor = 1
+        if page.compression == JPEG:
+            page.decode  # noqa: B018 (it is made on first use, from the open file)
     if is_mask:
         page.imagewidth, page.tilewidth = ceil_div(page.imagewidth, 8), page.tilewidth // 8
         page.dtype = np.dtype(np.uint8)
@@ -76,10 +86,8 @@ def page_of(location: str, size: int, token: uuid.UUID, is_mask: bool) -> Any:
 
 def header(location: str, token: uuid.UUID) -> Header | None:
     """None also if it is damaged, which GDAL tells better."""
-    with suppress(Exception):
-        file, size = open_bytes(location, None)
-        with file:
-            return header_of(file, page_of(location, size, token, is_mask=False))
+    with suppress(Exception), open_bytes(location, None)[0] as file:
+        return header_of(file, page_of(file, token))
     return None
 
 
@@ -90,11 +98,13 @@ class AsGdalSees(NamedTuple):
     chunk: tuple[int, int]
 
 
-def inspect(location: str, token: uuid.UUID, dataset: AsGdalSees, size: int | None) -> Tiles:
+def inspect(
+    location: str, token: uuid.UUID, dataset: AsGdalSees, size: int | None = None, head: bytes = b""
+) -> Tiles:
     """Check that the file holds the tiles it claims, and decide which library decodes it."""
-    file, size = open_bytes(location, size)
+    file, size = open_bytes(location, size, head)
     with file:
-        page = page_of(location, size, token, is_mask=False)
+        page = page_of(file, token)
         _check_large_tile(location, file, size, page, dataset)
     rows, columns = _chunk(page)
     offsets, lengths = np.array(page.dataoffsets), np.array(page.databytecounts)
@@ -136,12 +146,13 @@ def inspect(location: str, token: uuid.UUID, dataset: AsGdalSees, size: int | No
     )
 
 
-def mask_of(image: Tiles) -> Tiles | None:
+def mask_of(image: Tiles, head: bytes) -> Tiles | None:
     """The mask that follows the image, if it is as GDAL writes them: one bit in the same chunks."""
-    first = page_of(image.location, image.size, image.token, is_mask=False)
-    if first.is_only or not image.decodable:
-        return None
-    page = page_of(image.location, image.size, image.token, is_mask=True)
+    with open_bytes(image.location, image.size, head)[0] as file:
+        first = page_of(file, image.token)
+        if first.is_only or not image.decodable:
+            return None
+        page = page_of(file, image.token, is_mask=True)
     chunk = image.chunk[0], ceil_div(image.chunk[1], 8)
     alike = page.shape == (first.imagelength, first.imagewidth) and _chunk(page) == chunk
     form = page.subfiletype, page.bitspersample, page.fillorder, page.predictor

@@ -28,7 +28,7 @@ class Decoder:
         try:
             if size != tiles.size:
                 raise InputError(f"{shown(tiles.location)} is not the file that the job began with")
-            self._page = page = page_of(tiles.location, size, tiles.token, is_mask=tiles.is_mask)
+            self._page = page = page_of(self._file, tiles.token, tiles.is_mask)
         except BaseException:
             self._file.close()
             raise
@@ -36,7 +36,6 @@ class Decoder:
         self._samples = page.samplesperpixel // self._planes
         self._row_bytes = tiles.chunk[1] * self._samples * page.dtype.itemsize
         self._swapped = page.dtype.itemsize > 1 and not is_native(page)
-        self._encoded = self._decoded = np.empty(0, np.uint8)
         codec = CODECS.get(page.compression)
         self._inflate: Any = getattr(imagecodecs, f"{codec}_decode") if codec else None
 
@@ -75,7 +74,7 @@ class Decoder:
         return Window(0, 0, *self._tiles.chunk).moved(*corner[1:])
 
     def _fetch(self, chunks: Sequence[_Chunk]) -> Iterator[tuple[memoryview, list[_Chunk]]]:
-        """Neighbours in the file, and the bytes from the first one on, valid until the next."""
+        """Neighbours in the file, and the bytes from the first one on."""
         runs: list[list[_Chunk]] = []
         end = -1 - _MERGED_GAP
         for chunk in chunks:
@@ -86,10 +85,8 @@ class Decoder:
         for run in runs:
             start = run[0][0]
             size = min(max(chunk[0] + chunk[1] for chunk in run), self._tiles.size) - start
-            if size > len(self._encoded):
-                self._encoded = np.empty(size * 5 // 4, np.uint8)
+            room = buffers.empty((1 << size.bit_length(),), np.uint8).data[: max(0, size)]
             self._file.seek(start)
-            room = self._encoded.data[: max(0, size)]
             fetched = room[: self._file.readinto(room)]  # type: ignore[attr-defined]
             if run[-1][0] - start >= len(fetched):
                 raise EOFError("a tile lies beyond the end of the file")
@@ -117,11 +114,8 @@ class Decoder:
     ) -> None:
         start, size = run[0][0], self._tiles.chunk[0] * self._row_bytes
         at_once = min(len(run), max(1, _DECODED_BYTES // size))
-        if at_once * size > len(self._decoded):
-            self._decoded = np.empty(at_once * size, np.uint8)
-        rooms, inflate = self._decoded.data, self._inflate
-        decoded = self._decoded[: at_once * size].view(out.dtype)
-        decoded = decoded.reshape(at_once, *self._tiles.chunk, self._samples)
+        decoded = buffers.empty((at_once, *self._tiles.chunk, self._samples), out.dtype)
+        rooms, inflate = decoded.data.cast("B"), self._inflate
         for first in range(0, len(run), at_once):
             corners: list[Corner] = []
             for offset, length, corner, _ in run[first : first + at_once]:

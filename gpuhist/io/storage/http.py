@@ -68,9 +68,9 @@ class HttpFiles(HTTPFileSystem):  # type: ignore[misc]
             raise FileNotFoundError(2, "the server's answer is not Zarr metadata", url)
         return body
 
-    async def _info(self, url: str, **_: Any) -> dict[str, Any]:
+    async def _info(self, url: str, head: int = 1, **_: Any) -> dict[str, Any]:
         # A signed URL is valid for GET alone, so HEAD will not do.
-        status, headers, _body = await self._request(url, "bytes=0-0")
+        status, headers, body = await self._request(url, f"bytes=0-{head - 1}")
         page = headers.get("Content-Type", "").startswith("text/html")
         size = headers.get("Content-Range", "").rpartition("/")[2]
         if page and status != 206:
@@ -82,6 +82,7 @@ class HttpFiles(HTTPFileSystem):  # type: ignore[misc]
             "size": int(size if ranges else headers.get("Content-Length", 1)),
             "ranges": ranges,
             "page": page,
+            **({"head": body} if head > 1 else {}),
             "ETag": headers.get("ETag"),
             "LastModified": headers.get("Last-Modified"),
             "changes": self._changes[url],

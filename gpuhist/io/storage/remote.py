@@ -9,7 +9,7 @@ from typing import Any
 
 from rasterio.abc import FileContainer
 
-from gpuhist.core.locations import scrubbed, shown, split, suffix
+from gpuhist.core.locations import is_http, scrubbed, shown, split, suffix
 from gpuhist.errors import GpuhistError, InputError, OddAnswerError, StorageError
 from gpuhist.io.storage.access import each, filesystem
 
@@ -51,10 +51,10 @@ def zarr_documents(location: str, names: Sequence[str]) -> list[str]:
 
 
 class RemoteFile(io.RawIOBase):
-    """A seekable file in which every read is one ranged request."""
+    """A seekable file in which every read is one ranged request, unless its `head` is at hand."""
 
-    def __init__(self, files: Any, path: str, size: int) -> None:
-        self._files, self._path, self._size, self._position = files, path, size, 0
+    def __init__(self, files: Any, path: str, size: int, head: bytes = b"") -> None:
+        self._files, self._path, self._size, self._head, self._position = files, path, size, head, 0
 
     def readable(self) -> bool:
         return True
@@ -70,17 +70,18 @@ class RemoteFile(io.RawIOBase):
         end = min(self._position + len(buffer), self._size)
         if end <= self._position:
             return 0
-        with requesting(self._path):
-            data = self._files.cat_file(self._path, start=self._position, end=end)
+        if not (data := self._head[self._position : end]):
+            with requesting(self._path):
+                data = self._files.cat_file(self._path, start=self._position, end=end)
         memoryview(buffer)[: len(data)] = data
         self._position += len(data)
         return len(data)
 
 
-def open_remote(location: str, size: int | None = None) -> io.BufferedReader:
+def open_remote(location: str, size: int | None = None, head: bytes = b"") -> io.BufferedReader:
     files, path = filesystem(location)
     with requesting(location):
-        raw = RemoteFile(files, path, files.size(path) if size is None else size)
+        raw = RemoteFile(files, path, files.size(path) if size is None else size, head)
     return io.BufferedReader(raw, _READ_AHEAD)
 
 
@@ -96,9 +97,12 @@ class GdalView(FileContainer):  # type: ignore[misc]
         self._files, path = filesystem(location)
         scheme, separator, rest = path.rpartition("://")
         self._prefix, self.path = scheme + separator, rest
+        self.head = b""  # a web server can send it with its first answer
         if self.path not in found:
+            asked = {"head": _READ_AHEAD} if is_http(location) else {}
             with requesting(location):
-                found[self.path] = self._files.info(path)
+                found[self.path] = self._files.info(path, **asked)
+            self.head = found[self.path].pop("head", b"")
         if not self._found[self.path].get("ranges", True):
             raise StorageError(
                 f"the server of {shown(location)} does not serve byte ranges; download the file"
@@ -179,7 +183,8 @@ class GdalView(FileContainer):  # type: ignore[misc]
                     return 0
                 return count
 
-        return io.BufferedReader(Recorded(self._files, stored, self.size(path)), _READ_AHEAD)
+        head = self.head if path == self.path else b""
+        return io.BufferedReader(Recorded(self._files, stored, self.size(path), head), _READ_AHEAD)
 
     def isdir(self, path: str) -> bool:
         return False
