@@ -3,16 +3,23 @@
 import importlib
 import json
 import os
+import signal
 import subprocess
 import sys
+import threading
+import time
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numba
 import numpy as np
 import pytest
+from numba.core import event
 
 from gpuhist.backends.cpu import loop_cache
+from gpuhist.backends.cpu.jit import kernel
 
 ROOT = Path(__file__).parents[1]
 CALLEE = """
@@ -199,3 +206,31 @@ def test_the_numba_under_test_is_the_newest_that_users_can_get():
     (requirement,) = (line for line in project["dependencies"] if line.startswith("numba"))
     major, minor = numba.version_info.short
     assert requirement.endswith(f",<{major}.{minor + 1}")
+
+
+def test_ctrl_c_while_compiling_is_raised_and_leaves_the_compiler_free():
+    class Interrupting(event.Listener):
+        def on_start(self, _):
+            """Drops the interrupt if it lands here, as LLVM's callbacks do."""
+            if not sent:
+                sent.append(True)
+                with suppress(KeyboardInterrupt):
+                    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+                    time.sleep(0.05)
+
+        def on_end(self, _):
+            pass
+
+    sent, step = [], 1
+    loop = kernel(lambda number: number + step)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with (
+            event.install_listener("numba:compile", Interrupting()),
+            pytest.raises(KeyboardInterrupt),
+        ):
+            loop(1)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(loop, 1.5).result(timeout=60) == 2.5

@@ -2,6 +2,8 @@
 
 import operator
 import os
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -68,3 +70,22 @@ def test_a_failure_stops_the_other_threads_and_is_raised():
     with pytest.raises(KeyError):
         ThreadRunner(2).stream(work, range(9))
     assert sorted(begun) == [0, 1]
+
+
+def test_ctrl_c_while_a_thread_starts_lets_the_process_end():
+    script = """
+import threading
+from gpuhist.engine.runners.threads import ThreadRunner
+start = threading.Thread.start
+def interrupted(thread):
+    start(thread)
+    raise KeyboardInterrupt
+threading.Thread.start = interrupted
+try:
+    ThreadRunner(2).stream(lambda item, channel: None, range(2))
+except KeyboardInterrupt:
+    threading.Thread.start = start
+    print(ThreadRunner(2).total(lambda item, channel: item, range(4)))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
+    assert done.stdout.strip() == b"6"

@@ -1,8 +1,10 @@
 """How loops are compiled, and the forms in which they take pixels."""
 
 import logging
+import threading
 from collections.abc import Callable
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from typing import Any, TypeVar, cast
 
 import numba
@@ -19,7 +21,16 @@ def kernel(function: Function) -> Function:
     """Compile on first use. No fastmath: results must match the GPU's to the bit."""
     compiled = numba.njit(function, nogil=True, error_model="numpy")
     keep_on_disk(compiled)
+    compiled.compile = partial(_off_the_main_thread, compiled.compile)
     return cast(Function, compiled)
+
+
+def _off_the_main_thread(compile_for: Callable[[Any], Any], signature: Any) -> Any:
+    """Ctrl-C reaches only that one. Within Numba, it would be lost, or leave a lock held."""
+    if threading.current_thread() is not threading.main_thread():
+        return compile_for(signature)
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(compile_for, signature).result()
 
 
 def inlined(function: Function) -> Function:

@@ -4,7 +4,7 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any, Generic, TypeVar
 
@@ -77,10 +77,16 @@ class ThreadRunner:
                 task(number, channel)
             return
         pool, elsewhere = _pool(os.getpid()), on_current_gpu(take_tasks)
-        others = [pool.submit(elsewhere) for _ in range(1, channel.threads)]
+        others: list[Future[None]] = []
         try:
+            others += (pool.submit(elsewhere) for _ in range(1, channel.threads))
             take_tasks()
             wait(others)
+        except KeyboardInterrupt:
+            if len(others) + 1 < channel.threads:  # at exit, it would not end a thread just begun
+                _pool.cache_clear()
+                pool.shutdown(wait=False)
+            raise
         finally:
             channel.stop.set()
             wait(others)  # after Ctrl-C too, none may go on writing to what the caller holds
