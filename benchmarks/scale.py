@@ -17,7 +17,7 @@ from gpuhist.engine.runners.cluster import _Ticket
 from gpuhist.engine.runners.graph import add_up
 from gpuhist.io.read.source import Raster
 
-_NO_ROOM_TO_KEEP = "680MB"  # two tasks fit, and no decoded tiles: two decodes, as on a cluster
+_NO_ROOM_TO_KEEP = "700MB"  # two tasks fit, and no decoded tiles: two decodes, as on a cluster
 
 
 def cluster(bench):
