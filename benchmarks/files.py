@@ -98,6 +98,7 @@ def batch(bench):
         options = {"transform": place, "compress": "deflate", "predictor": 2, **profile}
         with rasterio.open(folder / f"{index}.tif", "w", **options) as file:
             file.write(bench.scene.patch(0, index).transpose(2, 0, 1))
+    os.sync()  # or the first job's flushes would wait for these
 
     def afresh():
         """Not deleted, since ext4 is slow to make files where it has just removed some."""
