@@ -21,7 +21,7 @@ def task_bytes(raster: Raster) -> int:
     one_block = rows * columns * (4 * raster.pixel_bytes + 10)
     # Counting holds the table of colours; writing, a few copies of a stripe.
     stripe = max(columns, min(raster.shape[1], _WIDEST_STRIPE)) * (1024 + 2 * rows) * 2
-    ahead = READERS * 4 * rows * columns * raster.pixel_bytes * raster.reads_ahead
+    ahead = READERS * 5 * rows * columns * raster.pixel_bytes * raster.reads_ahead
     return one_block + max(100 * 10**6, stripe) + raster.reader_bytes + ahead
 
 

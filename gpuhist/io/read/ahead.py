@@ -2,13 +2,14 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
 from typing import TypeVar
 
 from gpuhist.core.blocks import Window
 
 READERS = 8
+_BLOCKS = 2 * READERS  # so that a reader goes on while its last block waits to be used
 
 T = TypeVar("T")
 Opener = Callable[[], AbstractContextManager[Callable[[Window], T]]]
@@ -28,9 +29,13 @@ def read_each(
         threads = [stack.enter_context(ThreadPoolExecutor(1)) for _ in lanes]
         for thread, lane in zip(threads, lanes, strict=True):
             stack.callback(thread.submit, lane.close)
-        coming = deque(threads[n].submit(next, lanes[n]) for n in range(count))
-        for n in range(count, count + len(windows)):
+
+        def ask(n: int) -> Future[T]:
+            return threads[n % count].submit(next, lanes[n % count])
+
+        coming = deque(map(ask, range(min(_BLOCKS, len(windows)))))
+        for n in range(_BLOCKS, _BLOCKS + len(windows)):
             found = coming.popleft().result()
             if n < len(windows):
-                coming.append(threads[n % count].submit(next, lanes[n % count]))
+                coming.append(ask(n))
             yield found

@@ -1,6 +1,9 @@
 """Windows of a TIFF, decoded with imagecodecs, which is faster than through GDAL."""
 
+import os
+import threading
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import imagecodecs
@@ -8,13 +11,17 @@ import numpy as np
 
 from gpuhist.core import buffers
 from gpuhist.core.blocks import HostArray, Window, ceil_div
-from gpuhist.core.locations import shown
+from gpuhist.core.locations import is_remote, shown
 from gpuhist.errors import InputError
 from gpuhist.io.read.tiff import CODECS, JPEG, Tiles, is_native, open_bytes, page_of
 from gpuhist.io.read.tiff_chunks import Corner, place, place_stored
 
 _MERGED_GAP = 1 << 14
 _DECODED_BYTES = 24 << 20  # chunks are placed together, up to this many bytes of them
+
+# Readers that wait for a server outnumber the cores. If they all decoded at once, they would end
+# together, and then all wait together.
+_few_at_once = threading.Semaphore(os.cpu_count() or 1)
 
 _Chunk = tuple[int, int, Corner, int]  # its offset and length in the file, its place and its index
 
@@ -36,6 +43,7 @@ class Decoder:
         self._samples = page.samplesperpixel // self._planes
         self._row_bytes = tiles.chunk[1] * self._samples * page.dtype.itemsize
         self._swapped = page.dtype.itemsize > 1 and not is_native(page)
+        self._turn = _few_at_once if is_remote(tiles.location) else nullcontext()
         codec = CODECS.get(page.compression)
         self._inflate: Any = getattr(imagecodecs, f"{codec}_decode") if codec else None
 
@@ -49,7 +57,8 @@ class Decoder:
         if self._page.compression == JPEG:
             decode = self._decode_jpeg
         for fetched, run in self._fetch([chunk for chunk in chunks if chunk[0] and chunk[1]]):
-            decode(fetched, run, window, out)
+            with self._turn:
+                decode(fetched, run, window, out)
         if self._swapped and not self._inflate:
             out.byteswap(inplace=True)
         for offset, length, corner, _ in chunks:

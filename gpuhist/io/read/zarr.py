@@ -1,8 +1,10 @@
 """An array in a Zarr store: bare, in an xarray or GeoZarr group, or the base of a pyramid."""
 
+import uuid
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ from gpuhist.io.zarr_store import find, open_node
 
 class ZarrSource(FileSource):
     def __init__(self, location: str, settings: Settings) -> None:
+        self._token = uuid.uuid4()
         with reading(shown(location)), warnings.catch_warnings():
             warnings.simplefilter("ignore", zarr.errors.ZarrUserWarning)  # about foreign files
             self._location, array, attributes, dimensions, sibling = find(location)
@@ -50,12 +53,18 @@ class ZarrSource(FileSource):
     @contextmanager
     def open_raw(self) -> Iterator[RawReader]:
         with reading(self.raster.name):
-            array = open_node(self._location)
+            array = _opened(self._location, self._token)
 
         def read(window: Window) -> tuple[HostArray, None]:
             return self._axes.arranged(array[self._axes.key(*window.slices)]), None
 
         yield read
+
+
+@lru_cache(maxsize=16)
+def _opened(location: str, token: uuid.UUID) -> Any:
+    """For all the readers of one job in this process. A later job finds the store anew."""
+    return open_node(location)
 
 
 def _fill_value(array: Any, literal: bool) -> float | None:
