@@ -108,7 +108,7 @@ def _digest(facts: object) -> Version:
 
 
 def _remote_version(location: str) -> Version:
-    from gpuhist.io.storage.remote import requesting, zarr_documents
+    from gpuhist.io.storage.remote import requesting, zarr_document_infos
 
     files, path = filesystem(location)
     with requesting(location):
@@ -119,8 +119,7 @@ def _remote_version(location: str) -> Version:
             with suppress(PermissionError):
                 entries = list(files.find(path, detail=True).values())
         if not entries:  # the chunks cannot be listed
-            names = zarr_documents(location, ("zarr.json", ".zarray", ".zattrs"))
-            entries = [files.info(f"{path.rstrip('/')}/{name}") for name in names]
+            entries = zarr_document_infos(location, ("zarr.json", ".zarray", ".zattrs"))
     keys = ("name", "size", "ETag", "LastModified")
     described = sorted([str(entry.get(key)) for key in keys] for entry in entries)
     dated = [entry.get("ETag") or entry.get("LastModified") for entry in entries]

@@ -28,6 +28,7 @@ class ZarrSource(FileSource):
             warnings.simplefilter("ignore", zarr.errors.ZarrUserWarning)  # about foreign files
             self._location, array, attributes, dimensions, sibling = find(location)
             name = shown(self._location)
+            _opened(self._token).append(array)
             self._axes = axes = find_axes(
                 name, array.shape, dimensions, settings.channel_axis, settings.select, stored=True
             )
@@ -53,7 +54,9 @@ class ZarrSource(FileSource):
     @contextmanager
     def open_raw(self) -> Iterator[RawReader]:
         with reading(self.raster.name):
-            array = _opened(self._location, self._token)
+            if not (opened := _opened(self._token)):
+                opened.append(open_node(self._location))
+        array = opened[0]
 
         def read(window: Window) -> tuple[HostArray, None]:
             return self._axes.arranged(array[self._axes.key(*window.slices)]), None
@@ -62,9 +65,9 @@ class ZarrSource(FileSource):
 
 
 @lru_cache(maxsize=16)
-def _opened(location: str, token: uuid.UUID) -> Any:
-    """For all the readers of one job in this process. A later job finds the store anew."""
-    return open_node(location)
+def _opened(token: uuid.UUID) -> list[Any]:
+    """A place for the array of one source, for all its readers in this process."""
+    return []
 
 
 def _fill_value(array: Any, literal: bool) -> float | None:

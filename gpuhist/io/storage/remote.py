@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import compress
 from posixpath import normpath, splitext
@@ -48,6 +49,14 @@ def zarr_documents(location: str, names: Sequence[str]) -> list[str]:
         return False
 
     return list(compress(names, each(is_there, names, remote=True)))
+
+
+def zarr_document_infos(location: str, names: Sequence[str]) -> list[dict[str, Any]]:
+    """What the server says of each of `zarr_documents`, in the same round of requests."""
+    files, path = filesystem(location)
+    with ThreadPoolExecutor(len(names)) as pool:
+        infos = {name: pool.submit(files.info, f"{path.rstrip('/')}/{name}") for name in names}
+        return [infos[name].result() for name in zarr_documents(location, names)]
 
 
 class RemoteFile(io.RawIOBase):
