@@ -190,6 +190,16 @@ def test_only_what_is_costly_to_read_again_is_kept(tmp_path, compress, kept):
     assert scan._cache.pixels == kept
 
 
+def test_a_preview_holds_no_block_of_a_wide_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "BLOCK_BYTES", 100_000)
+    path = write(tmp_path / "a.tif", scene(40, 30_000), blockysize=1)
+    image = open_image(str(path), Settings())
+    scan = stored_scan([image], Settings(), None, client=None, progress=None)
+    scan.count(None, None)
+    assert scan.preview_step > image.raster.block_shape[0]
+    assert {block.pixels.base is None for _, block in scan.seen.samples} == {True}
+
+
 def test_large_blocks_give_the_same_map(tmp_path, monkeypatch):
     monkeypatch.setattr(source, "BLOCK_BYTES", 60_000)
     monkeypatch.setattr(plan, "_MANY_BLOCKS", 16)

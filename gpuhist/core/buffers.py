@@ -18,7 +18,6 @@ from numpy.typing import DTypeLike
 from gpuhist.core.blocks import HostArray
 
 _LEAST_BYTES = 1 << 20
-_LARGE_PAGE = 1 << 21
 _REMEMBERED = 14  # arrays; a task has about half as many at a time
 
 
@@ -82,12 +81,12 @@ def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> HostArray:
 
 
 def _mapped(size: int) -> _Memory:
-    """In whole large pages where the system has them. NumPy's arrays get many small ones."""
+    """In large pages where the system has them. NumPy's arrays get many small ones."""
     try:
-        memory = mmap.mmap(-1, size + -size % _LARGE_PAGE, access=mmap.ACCESS_COPY)
+        memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
     except OSError as error:
         raise MemoryError(str(error)) from None
     with suppress(AttributeError, OSError):
-        memory.madvise(mmap.MADV_HUGEPAGE, 0, size - size % _LARGE_PAGE)
+        memory.madvise(mmap.MADV_HUGEPAGE)
     owner = np.frombuffer(memory, np.uint8)
     return _Memory(size, owner.ctypes.data, owner)

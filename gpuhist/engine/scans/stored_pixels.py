@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from gpuhist import backends
 from gpuhist.core import buffers
 from gpuhist.core.blocks import Block, Window
@@ -155,7 +153,9 @@ class StoredPixels(Pixels):
         selection, step = self._selection, self._reading.sample_step
         block = self._read(window)
         if step:
-            sample = block.crop(window.every(step)).map(np.ascontiguousarray)
+            sample = block.crop(
+                window.every(step)
+            ).copy()  # even an empty view would hold the block
             self.samples.append(sample.at(window.thinned(step)))
             block = Block(pack(block.pixels, tuple(range(len(selection.bands)))), block.valid)
         return block.at(window)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from rasterio.enums import MaskFlags
 
+from gpuhist.core import buffers
 from gpuhist.core.blocks import HostArray, Window
 from gpuhist.core.locations import is_remote, is_virtual, shown, suffix
 from gpuhist.core.settings import Settings
@@ -148,7 +149,7 @@ class GdalSource(FileSource):
                     pixels = decoder.read(window)
                 else:
                     with dataset.use() as file:
-                        pixels = self._read(file, ranges).transpose(1, 2, 0)
+                        pixels = self._read(file, window, ranges).transpose(1, 2, 0)
                 if mask_decoder:
                     mask = read_mask(mask_decoder, window)
                 elif self._mask_bands:
@@ -180,9 +181,10 @@ class GdalSource(FileSource):
         pixels, mask = read(Window(top, left, bottom, right))
         return turned(pixels), None if mask is None else turned(mask)
 
-    def _read(self, file: Any, ranges: Any) -> HostArray:
+    def _read(self, file: Any, window: Window, ranges: Any) -> HostArray:
         if len(set(file.dtypes)) == 1:
-            return np.asarray(file.read(self._indexes, window=ranges))
+            out = buffers.empty((len(self._indexes), *window.shape), self._dtype)
+            return np.asarray(file.read(self._indexes, window=ranges, out=out))
         return np.array([file.read(band, window=ranges) for band in self._indexes], self._dtype)
 
     def _shown(
