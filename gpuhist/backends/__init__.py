@@ -6,14 +6,11 @@ import warnings
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import cache
-from typing import Any, ParamSpec, Protocol, TypeVar, cast
+from typing import Any, Protocol, cast
 
 from gpuhist.core.blocks import Array, Block, HostArray, Window
 from gpuhist.core.rules import Bins, Projection, Rule
 from gpuhist.errors import DeviceError, Notice
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 
 class ColorCounter(Protocol):
@@ -127,7 +124,9 @@ def current_gpu() -> int | None:
     return None
 
 
-def on_current_gpu(work: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def on_current_gpu[**Arguments, Result](
+    work: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     """Work for another thread, which would otherwise use the first GPU and not the caller's."""
     gpu = current_gpu()
     if not gpu:

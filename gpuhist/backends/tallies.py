@@ -2,17 +2,15 @@
 
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuhist.backends.cpu.count import merge_colors
 from gpuhist.core.blocks import HostArray
 
-T = TypeVar("T")
 
-
-class Several(tuple[T, ...]):
+class Several[T](tuple[T, ...]):
     """Tallies that add place by place."""
 
     def __add__(self, other: Any) -> "Several[T]":

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = Any  # a NumPy or a CuPy array, whichever the backend in use holds
-HostArray: TypeAlias = NDArray[Any]
+type Array = Any  # a NumPy or a CuPy array, whichever the backend in use holds
+type HostArray = NDArray[Any]
 
 
 def ceil_div(dividend: int, divisor: int) -> int:

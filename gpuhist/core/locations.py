@@ -4,12 +4,12 @@ import os
 import re
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from gpuhist.errors import OptionError
 
-PathLike: TypeAlias = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 ZARR_DOCUMENTS = (*ZARR_MARKS, ".zattrs", ".zmetadata")

@@ -7,14 +7,13 @@ An option that the pipeline reads is also a field of `Settings`, and a key of a 
 import inspect
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from gpuhist.core import values
 from gpuhist.core.values import FLAG, PATH, Kind, choice, whole
 from gpuhist.errors import OptionError
 
 MAX_BINS = 1 << 20
-Call = TypeVar("Call", bound=Callable[..., Any])
 
 
 class Option(NamedTuple):
@@ -122,7 +121,7 @@ def checked(name: str, value: Any, kind: Kind | None = None) -> Any:
         raise OptionError(f"`{name}` must be {kind.wanted}, not {value!r:.80}") from None
 
 
-def documented(keywords: type | None = None) -> Callable[[Call], Call]:
+def documented[Call: Callable[..., Any]](keywords: type | None = None) -> Callable[[Call], Call]:
     """Fill in a docstring.
 
     `{options}` becomes an entry for each option among the call's parameters and the keys of

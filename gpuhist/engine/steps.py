@@ -1,7 +1,7 @@
 """What one task does in each pass of a fit. The results of tasks add."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,8 +30,7 @@ class Share(NamedTuple):
     pixels: int
 
 
-T = TypeVar("T")
-Step = Callable[[Share], T]
+type Step[T] = Callable[[Share], T]
 
 _COUNTER_LIMIT = 1 << 31  # colours are counted in 32 bits
 

@@ -20,7 +20,7 @@ from gpuhist.backends import Backend
 from gpuhist.core.blocks import Block, Window
 from gpuhist.core.rules import Load, has_levels
 from gpuhist.engine import steps
-from gpuhist.engine.steps import Share, Step, T
+from gpuhist.engine.steps import Share, Step
 from gpuhist.errors import DeviceError
 
 # These say only when a trial is worth holding. Its own clock says which device wins.
@@ -48,7 +48,7 @@ class Trial:
     threads: int  # of this process
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
-    def run(
+    def run[T](
         self,
         task: Callable[[Backend], T],
         step: Step[object],
@@ -109,7 +109,7 @@ class Trial:
         )
         return gpu_seconds < cpu_seconds
 
-    def _race(self, backend: Backend, step: Step[T], block: Block) -> tuple[list[T], float]:
+    def _race[T](self, backend: Backend, step: Step[T], block: Block) -> tuple[list[T], float]:
         """Each thread's result, and the time for a block. All run at once, as they share a GPU."""
 
         def run(thread: int) -> tuple[T, float]:

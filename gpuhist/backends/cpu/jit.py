@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core import event
@@ -13,11 +13,10 @@ from numba.core import event
 from gpuhist.backends.cpu.loop_cache import keep_on_disk
 from gpuhist.core.blocks import Array, Block
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Lanes = tuple[int, ...]
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile on first use. No fastmath: results must match the GPU's to the bit."""
     compiled = numba.njit(function, nogil=True, error_model="numpy")
     keep_on_disk(compiled)
@@ -33,7 +32,7 @@ def _off_the_main_thread(compile_for: Callable[[Any], Any], signature: Any) -> A
         return pool.submit(compile_for, signature).result()
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """A part of a kernel, compiled into each caller."""
     compiled = numba.njit(function, forceinline=True, error_model="numpy", no_cpython_wrapper=True)
     return cast(Function, compiled)

@@ -4,9 +4,9 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol
 
-Client: TypeAlias = Any  # a distributed.Client, whose package is an extra
+type Client = Any  # a distributed.Client, whose package is an extra
 Advance = Callable[[int], None]
 Progress = Callable[[str, int], Advance]  # starts a pass, given its title and its size
 
@@ -25,10 +25,6 @@ class Sized(Protocol):
         """A task's share of the progress: a window's pixels, or 1 for an image of a batch."""
 
 
-T = TypeVar("T")
-Item = TypeVar("Item", bound=Sized)
-
-
 @dataclass(frozen=True)
 class Channel:
     """A running task's link to its job."""
@@ -43,7 +39,7 @@ class Channel:
             raise CancelledError
 
 
-Work = Callable[[Item, Channel], T]
+type Work[Item, T] = Callable[[Item, Channel], T]
 
 
 class Runner(Protocol):
@@ -52,10 +48,12 @@ class Runner(Protocol):
     @property
     def workers(self) -> int: ...
 
-    def total(self, work: Work[Item, T], items: Sequence[Item], advance: Advance) -> T:
+    def total[Item: Sized, T](
+        self, work: Work[Item, T], items: Sequence[Item], advance: Advance
+    ) -> T:
         """Add the tasks' results."""
 
-    def stream(
+    def stream[Item: Sized](
         self,
         work: Work[Item, None],
         items: Sequence[Item],
@@ -65,7 +63,7 @@ class Runner(Protocol):
         """Pass what the tasks send to `receive`, one message at a time and each task's once."""
 
 
-def tree(leaves: Sequence[T], join: Callable[[T, T], T]) -> T:
+def tree[T](leaves: Sequence[T], join: Callable[[T, T], T]) -> T:
     """Join neighbours until one is left. Tables of colours are large, so few should wait."""
     level = list(leaves)
     while len(level) > 1:

@@ -26,7 +26,7 @@ from dask.task_spec import Task, TaskRef
 
 from gpuhist._version import __version__
 from gpuhist.core.locations import scrubbed
-from gpuhist.engine.runners.base import Advance, Channel, Client, Item, T, Work, ignore
+from gpuhist.engine.runners.base import Advance, Channel, Client, Sized, Work, ignore
 from gpuhist.engine.runners.graph import add_up
 from gpuhist.engine.runners.machine import memory_budget, tasks_at_once
 from gpuhist.errors import ClusterError, GpuhistError, OptionError
@@ -164,7 +164,9 @@ class ClusterRunner:
     def workers(self) -> int:
         return sum(self._client.nthreads().values()) or _EXPECTED_WORKERS
 
-    def total(self, work: Work[Item, T], items: Sequence[Item], advance: Advance) -> T:
+    def total[Item: Sized, T](
+        self, work: Work[Item, T], items: Sequence[Item], advance: Advance
+    ) -> T:
         with self._running(work, items, streams=False) as ticket:
             tasks = {task.key: task for task in map(ticket.task, range(len(items)))}
             sizes = {key: item.size for key, item in zip(tasks, items, strict=True)}
@@ -180,7 +182,7 @@ class ClusterRunner:
             result: T = pending[root].result()
         return result
 
-    def stream(
+    def stream[Item: Sized](
         self,
         work: Work[Item, None],
         items: Sequence[Item],
@@ -211,7 +213,7 @@ class ClusterRunner:
         return self._client.get({task.key: task}, task.key, sync=False)
 
     @contextmanager
-    def _running(
+    def _running[Item: Sized](
         self, work: Work[Item, Any], items: Sequence[Item], streams: bool
     ) -> Iterator[_Ticket]:
         shared = _Pass(work, items, streams, self._memory, self._one_task)

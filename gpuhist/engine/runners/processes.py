@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Future
 from typing import Any
 
-from gpuhist.engine.runners.base import Advance, Channel, Item, T, Work, tree
+from gpuhist.engine.runners.base import Advance, Channel, Sized, Work, tree
 from gpuhist.errors import GpuhistError
 
 PROCESS_BYTES = 400 * 10**6
@@ -24,14 +24,16 @@ class ProcessRunner:
     def __init__(self, workers: int) -> None:
         self.workers = workers
 
-    def total(self, work: Work[Item, T], items: Sequence[Item], advance: Advance) -> T:
+    def total[Item: Sized, T](
+        self, work: Work[Item, T], items: Sequence[Item], advance: Advance
+    ) -> T:
         results: list[T] = []
         self.stream(
             lambda item, channel: channel.send(work(item, channel)), items, advance, results.append
         )
         return tree(results, operator.add)
 
-    def stream(
+    def stream[Item: Sized](
         self,
         work: Work[Item, None],
         items: Sequence[Item],
@@ -83,7 +85,7 @@ def _start() -> None:
     gc.set_threshold(200_000)
 
 
-def _run(work: Work[Item, None], items: Sequence[Item]) -> _Outcome:
+def _run[Item: Sized](work: Work[Item, None], items: Sequence[Item]) -> _Outcome:
     messages: list[object] = []
     with warnings.catch_warnings(record=True) as caught:
         for item in items:

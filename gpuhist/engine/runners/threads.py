@@ -6,14 +6,12 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
 from gpuhist.backends import on_current_gpu
-from gpuhist.engine.runners.base import Advance, Channel, T, ignore, tree
-
-Item = TypeVar("Item")
+from gpuhist.engine.runners.base import Advance, Channel, ignore, tree
 
 
 @cache
@@ -31,14 +29,14 @@ class ThreadRunner:
     def __init__(self, workers: int) -> None:
         self.workers = workers
 
-    def total(
+    def total[Item, T](
         self, work: Callable[[Item, Channel], T], items: Sequence[Item], advance: Advance = ignore
     ) -> T:
         total = _Sum[T](len(items))
         self._run(lambda at, channel: total.add(at, work(items[at], channel)), len(items), advance)
         return total.result()
 
-    def stream(
+    def stream[Item](
         self,
         work: Callable[[Item, Channel], None],
         items: Sequence[Item],
@@ -94,7 +92,7 @@ class ThreadRunner:
             raise errors[0]
 
 
-class _Sum(Generic[T]):
+class _Sum[T]:
     """Adds results as they come, in the order of the tree, so that timing changes no sum."""
 
     def __init__(self, count: int) -> None:

@@ -17,7 +17,7 @@ from gpuhist.engine.reading import Pixels
 from gpuhist.engine.runners.machine import cores
 from gpuhist.engine.runners.threads import ThreadRunner
 from gpuhist.engine.scans.base import Scan
-from gpuhist.engine.steps import Share, Step, T, render_each
+from gpuhist.engine.steps import Share, Step, render_each
 from gpuhist.engine.trial import Trial
 from gpuhist.io.meaning.meaning import Meaning
 from gpuhist.io.meaning.validity import Selection, to_block
@@ -103,7 +103,7 @@ class ArrayScan(Scan):
         with self.home.session(self._first):
             return Block(self.home.xp.empty((*self.window.shape, 1), dtype)).at(self.window)
 
-    def total(self, step: Step[T], title: str = "", halo: int = 0) -> T:
+    def total[T](self, step: Step[T], title: str = "", halo: int = 0) -> T:
         def task(pixels: ArrayPixels, window: Window) -> T:
             return step(Share(pixels.backend, pixels.read(window, halo), window.size))
 
@@ -122,7 +122,9 @@ class ArrayScan(Scan):
             backends.store(block.pixels, out.within(block.window).pixels)
         return window.size
 
-    def run(self, task: Callable[[ArrayPixels, Window], T], step: Step[object], halo: int = 0) -> T:
+    def run[T](
+        self, task: Callable[[ArrayPixels, Window], T], step: Step[object], halo: int = 0
+    ) -> T:
         """Add the results of a window for each thread. `step` runs the same loops, for a trial."""
         height, width = self.window.shape
         if height >= self.threads:

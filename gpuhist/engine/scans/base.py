@@ -14,7 +14,7 @@ from gpuhist.core.rules import Bins, Fences, Projection, has_levels
 from gpuhist.engine import steps
 from gpuhist.engine.labeller import Labeller
 from gpuhist.engine.preview import Seen
-from gpuhist.engine.steps import Step, T
+from gpuhist.engine.steps import Step
 from gpuhist.errors import InputError
 from gpuhist.io.meaning.meaning import Meaning
 
@@ -32,7 +32,7 @@ class Scan(ABC):
         self.bands = len(meaning.selection.bands)
 
     @abstractmethod
-    def total(self, step: Step[T], title: str, halo: int = 0) -> T:
+    def total[T](self, step: Step[T], title: str, halo: int = 0) -> T:
         """One pass: run `step` on each task's blocks, and add its results."""
 
     def session(self) -> AbstractContextManager[None]:

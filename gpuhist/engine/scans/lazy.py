@@ -27,7 +27,7 @@ from gpuhist.engine.runners.graph import add_up
 from gpuhist.engine.runners.machine import cores
 from gpuhist.engine.scans.arrays import ArrayScan
 from gpuhist.engine.scans.base import Scan
-from gpuhist.engine.steps import Step, T
+from gpuhist.engine.steps import Step
 from gpuhist.engine.trial import Trial
 from gpuhist.io.meaning.meaning import Meaning
 from gpuhist.io.meaning.validity import Selection
@@ -51,7 +51,7 @@ class LazyScan(Scan):
                 backends.load("cuda").synchronize()
         _settled(raw._meta)
 
-    def total(self, step: Step[T], title: str, halo: int = 0) -> T:
+    def total[T](self, step: Step[T], title: str, halo: int = 0) -> T:
         name, tasks = self._tasks(partial(ArrayScan.total, step=step, halo=halo), halo)
         merges, root = add_up([key for key in tasks if key[0] == name])
         graph = HighLevelGraph.from_collections(name, tasks | merges, self._arrays)

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Generic
 
 from gpuhist import backends
 from gpuhist.backends.tallies import Counts
@@ -20,7 +19,7 @@ from gpuhist.engine.runners.base import Channel, Client, Progress
 from gpuhist.engine.runners.machine import RESERVED_BYTES, cores, memory_budget
 from gpuhist.engine.scans.base import Scan
 from gpuhist.engine.scans.stored_pixels import Reading, Task
-from gpuhist.engine.steps import Share, Step, T
+from gpuhist.engine.steps import Share, Step
 from gpuhist.engine.trial import Trial
 from gpuhist.errors import InputError, StorageError
 from gpuhist.io.meaning.meaning import Meaning
@@ -40,7 +39,7 @@ class UnreadableImagesError(InputError):
 
 
 @dataclass(frozen=True)
-class _Outcome(Generic[T]):
+class _Outcome[T]:
     value: T | None = None
     seen: Seen = field(default_factory=Seen)
     failures: dict[int, str] = field(default_factory=dict)
@@ -51,7 +50,7 @@ class _Outcome(Generic[T]):
         return _Outcome(value, self.seen + other.seen, failures)
 
 
-def _run_step(
+def _run_step[T](
     reading: Reading, step: Step[T], halo: int, task: Task, channel: Channel
 ) -> _Outcome[T]:
     def work(pixels: Pixels) -> T:
@@ -110,7 +109,7 @@ class StoredScan(Scan):
             self._cache = BlockCache(room if 4 * room >= self.pixels else 0)
         self.streamed = self._cache is None or not self._keeps or self.pixels > _FEW_PIXELS
 
-    def total(self, step: Step[T], title: str, halo: int = 0) -> T:
+    def total[T](self, step: Step[T], title: str, halo: int = 0) -> T:
         workers = max(1, self.runner.workers // len(self.sources))
         tasks = [
             Task(image, window)

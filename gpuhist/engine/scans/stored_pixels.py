@@ -15,7 +15,7 @@ from gpuhist.engine.cache import BlockCache, Kept
 from gpuhist.engine.preview import Seen
 from gpuhist.engine.reading import Pixels
 from gpuhist.engine.runners.base import Channel
-from gpuhist.engine.steps import Step, T
+from gpuhist.engine.steps import Step
 from gpuhist.engine.trial import Trial
 from gpuhist.io.meaning.validity import Selection, pack
 from gpuhist.io.read.source import Reader, Source
@@ -44,7 +44,7 @@ class Reading:
     keeps: bool = False
     keeps_pixels: bool = True  # or else only their levels
 
-    def run(
+    def run[T](
         self, task: Task, channel: Channel, work: Callable[[Pixels], T], step: Step[object]
     ) -> tuple[T, Seen]:
         """Run `work` on the pass's device; `step` runs the same loops, for a trial."""

@@ -4,18 +4,16 @@ from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
-from typing import TypeVar
 
 from gpuhist.core.blocks import Window
 
 READERS = 8
 _BLOCKS = 2 * READERS  # so that a reader goes on while its last block waits to be used
 
-T = TypeVar("T")
-Opener = Callable[[], AbstractContextManager[Callable[[Window], T]]]
+type Opener[T] = Callable[[], AbstractContextManager[Callable[[Window], T]]]
 
 
-def read_each(
+def read_each[T](
     opener: Opener[T], windows: Sequence[Window], ahead: bool
 ) -> Generator[T, None, None]:
     if not ahead or len(windows) < 2:

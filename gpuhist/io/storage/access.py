@@ -3,16 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from gpuhist.core.locations import is_http, is_remote, scrubbed, shown, split
 from gpuhist.errors import GpuhistError, InputError, OptionError, require_extra
 
-Answer = TypeVar("Answer")
 _REQUESTS_AT_ONCE = 32
 
 
-def each(
+def each[Answer](
     ask: Callable[[str], Answer], locations: Sequence[str], remote: bool = False
 ) -> list[Answer]:
     """An answer for each location. Servers are asked side by side."""
