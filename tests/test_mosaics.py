@@ -1,9 +1,11 @@
 """Many files as one image, and one image as many tasks."""
 
+import gc
 import itertools
 import pickle
 import resource
 from collections import Counter
+from functools import partial
 
 import imagecodecs
 import numpy as np
@@ -198,6 +200,23 @@ def test_a_preview_holds_no_block_of_a_wide_file(tmp_path, monkeypatch):
     scan.count(None, None)
     assert scan.preview_step > image.raster.block_shape[0]
     assert {block.pixels.base is None for _, block in scan.seen.samples} == {True}
+
+
+def test_no_pixels_wait_for_the_garbage_collector(tmp_path):
+    """The command seldom runs it."""
+    path = write(tmp_path / "a.tif", scene(2100, 2100), tiled=True)
+    job = partial(gpuhist.segment_file, path, tmp_path / "map.tif", 4, smooth=3, overwrite=True)
+    job()  # compiling makes garbage of its own
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        job()
+        gc.collect()
+        held = [item for item in gc.get_referents(*gc.garbage) if isinstance(item, np.ndarray)]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    assert not held
 
 
 def test_large_blocks_give_the_same_map(tmp_path, monkeypatch):

@@ -122,33 +122,42 @@ class PyramidEncoder:
 
     @contextmanager
     def open(self, send: Send) -> Iterator[Write]:
-        tiler = Tiler(self.map_format)
-        stacks: dict[Page, list[Piece]] = defaultdict(list)
-
-        def tiled(piece: Piece) -> Iterator[Tiles]:
-            """An overview's rows are stacked until they fill a row of tiles."""
-            yield from tiler.add(piece)
-            page, window = Page(piece.page.level + 1, piece.page.is_mask), piece.window.thinned(2)
-            if page.level == len(tiler.levels) or not window.size:
-                return
-            if stacks[page] and not _continues(stacks[page][-1].window, window):
-                yield from unstacked(page)
-            stacks[page].append(Piece(page, window, _halved(piece.pixels, piece.window)))
-            if window.bottom % TILE == 0:
-                yield from unstacked(page)
-
-        def unstacked(page: Page) -> Iterator[Tiles]:
-            _, windows, rows = zip(*stacks.pop(page), strict=True)
-            return tiled(Piece(page, Window.around(windows), np.concatenate(rows)))
+        pyramid = _Pyramid(Tiler(self.map_format))
 
         def write(stripe: Window, planes: Sequence[HostArray]) -> None:
             pieces = (Piece(Page(0, bool(n)), stripe, pixels) for n, pixels in enumerate(planes))
-            send([tiles for piece in pieces for tiles in tiled(piece)])
+            send([tiles for piece in pieces for tiles in pyramid.add(piece)])
 
         yield write
-        while stacks:
-            send(list(unstacked(min(stacks))))
-        send(tiler.unfinished())
+        send(list(pyramid.finish()))
+        send(pyramid.tiler.unfinished())
+
+
+class _Pyramid:
+    """Halves what it is given, and stacks each overview's rows until they fill a row of tiles."""
+
+    def __init__(self, tiler: Tiler) -> None:
+        self.tiler = tiler
+        self._stacks: dict[Page, list[Piece]] = defaultdict(list)
+
+    def add(self, piece: Piece) -> Iterator[Tiles]:
+        yield from self.tiler.add(piece)
+        page, window = Page(piece.page.level + 1, piece.page.is_mask), piece.window.thinned(2)
+        if page.level == len(self.tiler.levels) or not window.size:
+            return
+        if self._stacks[page] and not _continues(self._stacks[page][-1].window, window):
+            yield from self._unstacked(page)
+        self._stacks[page].append(Piece(page, window, _halved(piece.pixels, piece.window)))
+        if window.bottom % TILE == 0:
+            yield from self._unstacked(page)
+
+    def finish(self) -> Iterator[Tiles]:
+        while self._stacks:
+            yield from self._unstacked(min(self._stacks))
+
+    def _unstacked(self, page: Page) -> Iterator[Tiles]:
+        _, windows, rows = zip(*self._stacks.pop(page), strict=True)
+        return self.add(Piece(page, Window.around(windows), np.concatenate(rows)))
 
 
 def _continues(above: Window, below: Window) -> bool:
