@@ -234,3 +234,16 @@ def test_ctrl_c_while_compiling_is_raised_and_leaves_the_compiler_free():
         signal.signal(signal.SIGINT, before)
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(loop, 1.5).result(timeout=60) == 2.5
+
+
+def test_a_programs_own_loop_can_call_a_kernel():
+    script = """
+import numba
+from gpuhist.backends.cpu.jit import kernel
+def outer(step):
+    inner = kernel(lambda number: number + step)
+    return numba.njit(lambda number: 2 * inner(number))
+print(outer(1)(2))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
+    assert done.stdout.strip() == b"6"

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numba
 from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
 
 from gpuhist.backends.cpu.loop_cache import keep_on_disk
 from gpuhist.core.blocks import Array, Block
@@ -26,7 +27,8 @@ def kernel[Function: Callable[..., Any]](function: Function) -> Function:
 
 def _off_the_main_thread(compile_for: Callable[[Any], Any], signature: Any) -> Any:
     """Ctrl-C reaches only that one. Within Numba, it would be lost, or leave a lock held."""
-    if threading.current_thread() is not threading.main_thread():
+    is_nested = global_compiler_lock.is_locked()  # by this thread, for a loop that calls this one
+    if is_nested or threading.current_thread() is not threading.main_thread():
         return compile_for(signature)
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(compile_for, signature).result()
