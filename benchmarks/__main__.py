@@ -1,5 +1,6 @@
 """Time gpuhist through each interface, beside its peers and the codecs' floor."""
 
+import compileall
 import tempfile
 import warnings
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import rasterio
 import typer
 
+import gpuhist
 from benchmarks import arrays, crossovers, files, maps, scale, zones
 from benchmarks.mosaics import Bench
 from benchmarks.scenes import Patchwork
@@ -39,6 +41,7 @@ def main(
 ):
     if unknown := set(suites or ()) - SUITES.keys():
         raise typer.BadParameter(f"there is no suite {unknown.pop()}")
+    compileall.compile_dir(Path(gpuhist.__file__).parent, quiet=1)  # as installing it would
     names = [path.stem for path in source or ()] or ["generated"]
     with tempfile.TemporaryDirectory() as scratch:
         folder = (keep or Path(scratch)).resolve() / f"{'+'.join(names)}-{seed}"

@@ -15,6 +15,7 @@ def _lighten_process() -> None:
     gc.set_threshold(200_000)  # imports make many objects, and no garbage
     atexit.register(gc.freeze)  # nor is there a need to look for any on the way out
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin
+    sys.modules.setdefault("boto3", None)  # type: ignore[arg-type]  # rasterio would load it unused
 
 
 def main() -> None:
