@@ -1,6 +1,7 @@
 """The method texture: its keys, and the same map however the pixels arrive."""
 
 import json
+import warnings
 
 import dask.array
 import distributed
@@ -177,3 +178,23 @@ def test_a_stored_model_cannot_mix_keys_and_colours():
             Model.from_json(json.dumps({**stored, "input": {**stored["input"], **change}}))
     with pytest.raises(InputError, match="space"):
         Model.from_json(json.dumps({**stored, "space": "opponent"}))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+@pytest.mark.parametrize(("memory", "passes"), [("9GB", 1), ("1MB", 2)])
+def test_a_files_keys_are_made_once_if_they_fit(tmp_path, monkeypatch, dtype, memory, passes):
+    monkeypatch.setattr("gpuhist.io.read.source.BLOCK_BYTES", 700_000)
+    image = scene(1300, 1500).astype(dtype) * (1 if dtype == "uint8" else 9)
+    valid = np.ones(image.shape[:2], bool)
+    valid[500:520, 250:700] = False
+    if dtype == "float32":
+        image[9, 9] = 1e9  # a stray
+    path = write(tmp_path / "a.tif", image, mask=valid, tiled=True, compress="zstd")
+    options = {"method": "texture", "smooth": 3, "device": "cpu"}
+    made, make = [], cpu.texture_keys
+    with warnings.catch_warnings(action="ignore", category=gpuhist.Notice):
+        expected = gpuhist.segment(image, 4, mask=valid, **options)
+        monkeypatch.setattr(cpu, "texture_keys", lambda b: made.append(b.window.size) or make(b))
+        gpuhist.segment_file(path, tmp_path / "map.tif", 4, memory=memory, **options)
+    assert_array_equal(read(tmp_path / "map.tif"), expected)
+    assert int(sum(made) / valid.size) == passes

@@ -6,6 +6,7 @@ from functools import partial
 
 from gpuhist import backends
 from gpuhist.backends import Backend
+from gpuhist.core import buffers
 from gpuhist.core.blocks import Block, Window
 from gpuhist.core.rules import Load, Projection
 from gpuhist.engine.labeller import Content, Labeller
@@ -68,3 +69,17 @@ def with_halos(
             own, beside = own._replace(right=right), []
         if (own & window).size:
             yield joined, own & window
+
+
+def gathered(begun: dict[Window, Block], whole: Window, block: Block) -> Block | None:
+    """Copy a block's part of `whole` to the host. Blocks come row by row, and the last gives it."""
+    part = block.within(whole & block.window)
+    if whole not in begun:
+        pixels = buffers.empty((*whole.shape, part.pixels.shape[2]), part.pixels.dtype)
+        begun[whole] = Block(pixels).at(whole)
+    out, place = begun[whole], part.window.within(whole)
+    backends.store(part.pixels, out.pixels[place])
+    if part.valid is not None:
+        out.valid = out.validity()
+        backends.store(part.valid, out.valid[place])
+    return begun.pop(whole) if part.window[2:] == whole[2:] else None

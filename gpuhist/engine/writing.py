@@ -7,15 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuhist import backends
 from gpuhist.backends import cpu
-from gpuhist.core import buffers
 from gpuhist.core.blocks import Block, HostArray, Window
 from gpuhist.engine import plan
 from gpuhist.engine.journal import Journal, Written
 from gpuhist.engine.labeller import Content
 from gpuhist.engine.preview import Preview, Seen
-from gpuhist.engine.reading import Pixels
+from gpuhist.engine.reading import Pixels, gathered
 from gpuhist.engine.runners.base import Channel, tree
 from gpuhist.engine.scans.stored import StoredScan
 from gpuhist.engine.scans.stored_pixels import Reading, Task
@@ -48,9 +46,9 @@ class _Writing:
             """If a GPU fails, the CPU goes on from the last stripe that was written."""
             nonlocal rest
             blocks = pixels.render(rest, self.content)
-            for stripe in _stripes(blocks, rest, self.tile, self.content.masked):
+            for stripe in _stripes(blocks, rest, self.tile):
                 plane = stripe.pixels[..., 0]
-                masks = [] if stripe.valid is None else [stripe.valid.view(np.uint8)]
+                masks = [stripe.validity().view(np.uint8)] if self.content.masked else []
                 write(stripe.window, [plane, *masks])
                 cpu.count_levels(Block(stripe.pixels), counts)
                 thinned.append(plane[stripe.window.every(step)].copy())
@@ -62,21 +60,13 @@ class _Writing:
         channel.send(Written(window, counts[0], np.vstack(thinned), seen))
 
 
-def _stripes(blocks: Iterable[Block], window: Window, rows: int, masked: bool) -> Iterator[Block]:
+def _stripes(blocks: Iterable[Block], window: Window, rows: int) -> Iterator[Block]:
     """Blocks that come row by row, on the host and as stripes of the window's whole width."""
     begun: dict[Window, Block] = {}
     for block in blocks:
         for whole in block.window.cells(rows, window.right):
-            stripe, part = whole & window, block.within(whole & block.window)
-            if stripe not in begun:
-                valid = np.ones(stripe.shape, bool) if masked else None
-                begun[stripe] = Block(buffers.empty((*stripe.shape, 1), np.uint8), valid).at(stripe)
-            out = begun[stripe].within(part.window)
-            backends.store(part.pixels, out.pixels)
-            if masked and part.valid is not None:
-                backends.store(part.valid, out.valid)
-            if part.window[2:] == stripe[2:]:
-                yield begun.pop(stripe)
+            if stripe := gathered(begun, whole & window, block):
+                yield stripe
 
 
 def write_map(

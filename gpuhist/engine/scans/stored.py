@@ -28,6 +28,7 @@ from gpuhist.io.read.source import FileSource, Source
 
 # `python -m benchmarks crossovers` times both sides.
 _FEW_PIXELS = 1 << 22  # these stay decoded, and passes over them cost less than a table of colours
+_TABLES_BYTES = 300 * 10**6  # about what merging counts takes from the cache
 
 
 class UnreadableImagesError(InputError):
@@ -94,6 +95,8 @@ class StoredScan(Scan):
         self.preview_step = sample_step(rasters, self.bands)
         self._device, self._keeps = settings.device, writes or not self.has_table
 
+        self._writes = writes
+
         one_task = max(map(plan.task_bytes, rasters))
         self.runner = runner_for(client, settings.memory, one_task, threads)
         self._cache = None
@@ -141,7 +144,12 @@ class StoredScan(Scan):
         step = None if self.seen.samples else self.preview_step
         # The system keeps a file's bytes already. Reading them once more costs no more than a copy.
         reread = self.streamed and self.has_table and all(s.uncompressed for s in self.sources)
-        return Reading(self.sources, self.selections, trial, step, self._cache, keeps, not reread)
+        # More bands are read again, for the classes' means.
+        fit = self._cache is not None and self._cache.budget > 4 * self.pixels + _TABLES_BYTES
+        keys = keeps and fit and self._writes and self.bands <= 3
+        return Reading(
+            self.sources, self.selections, trial, step, self._cache, keeps, not reread, keys
+        )
 
     def forget_blocks(self) -> None:
         """Leave their memory to what follows the last pass."""

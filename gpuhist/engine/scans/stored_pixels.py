@@ -13,7 +13,7 @@ from gpuhist.core.blocks import Block, Window
 from gpuhist.core.rules import Load, Projection
 from gpuhist.engine.cache import BlockCache, Kept
 from gpuhist.engine.preview import Seen
-from gpuhist.engine.reading import Pixels
+from gpuhist.engine.reading import Pixels, gathered
 from gpuhist.engine.runners.base import Channel
 from gpuhist.engine.steps import Step
 from gpuhist.engine.trial import Trial
@@ -43,6 +43,7 @@ class Reading:
     cache: BlockCache | None = None
     keeps: bool = False
     keeps_pixels: bool = True  # or else only their levels
+    keeps_keys: bool = False  # of texture, in place of pixels. They serve only if all fit.
 
     def run[T](
         self, task: Task, channel: Channel, work: Callable[[Pixels], T], step: Step[object]
@@ -93,6 +94,7 @@ class StoredPixels(Pixels):
         self._reader: Reader | None = None
         self._expected: deque[Window] = deque()
         self._coming: Iterator[Block] = iter(())
+        self._keeps_pixels = reading.keeps_pixels
         self.bounds = self._source.raster.window
         self.samples: list[Block] = []
 
@@ -106,6 +108,30 @@ class StoredPixels(Pixels):
             self._channel.check()
             yield partial(self._load, whole & self.bounds, whole & window, [])
             self._channel.advance((whole & self._task.window).size)
+
+    def read(self, window: Window, halo: int = 0) -> Iterator[Load]:
+        """Texture's keys take longer to make than most tiles to decode, so they are kept."""
+        cells = window.cells(*self._source.raster.block_shape)
+        kept = (self._kept(whole & self.bounds) for whole in cells)
+        if not halo or all(own and own.projection and own.projection.halo for own in kept):
+            return self.loads(window)
+        loads = super().read(window, halo)
+        if not (self._reading.keeps_keys and self.backend.name == "cpu"):
+            return loads
+        self._keeps_pixels = False
+        begun: dict[Window, Block] = {}
+        return (partial(self._keeping, load, begun) for load in loads)
+
+    def _keeping(
+        self, load: Load, begun: dict[Window, Block], projection: Projection | None
+    ) -> Block:
+        """Blocks lag the cells by their halo, so each adds to up to four."""
+        block, cache = load(projection), self._reading.cache
+        if cache is not None and projection and projection.halo:
+            for whole in block.window.cells(*self._source.raster.block_shape):
+                if keys := gathered(begun, whole & self.bounds, block):
+                    cache.offer((self._task.image, keys.window), Kept(keys, projection))
+        return block
 
     def _kept(self, whole: Window) -> Kept | None:
         cache = self._reading.cache
@@ -140,12 +166,13 @@ class StoredPixels(Pixels):
                 decoded.append(self._decode(window))
             block = decoded[0]
 
+        assert not (projection and projection.halo), "this block has no halo"
         result = backends.brought(block, self.backend, projection)
         if cache is not None and self._reading.keeps and window == whole:
             # Levels are all that later passes need, and are smaller. Device memory is not kept.
             if projection and projection.dtype.kind != "f" and self.backend.name == "cpu":
                 cache.offer(key, Kept(result, projection))
-            elif decoded and self._reading.keeps_pixels:
+            elif decoded and self._keeps_pixels:
                 cache.offer(key, Kept(block, None))
         return result
 
