@@ -84,9 +84,15 @@ def _place(
     """
     (rows, columns), (_, height, width, samples) = shape, out.shape
     (top, left, bottom, right), pixels, margin = window, out.reshape(-1), _REACH * lag
-    one, other = np.zeros((2, margin + columns * samples), values.dtype)
-    for chunk, start in enumerate(starts):
-        plane, y0, x0 = corners[chunk]
+    one = np.zeros(margin + columns * samples, values.dtype)
+    other = np.zeros(one.size, values.dtype)
+    for chunk in range(len(starts)):
+        start, plane, y0, x0 = (
+            starts[chunk],
+            corners[chunk, 0],
+            corners[chunk, 1],
+            corners[chunk, 2],
+        )
         skipped, reached = max(0, left - x0) * samples, min(columns, right - x0) * samples
         for y in range(max(top, y0), min(bottom, y0 + rows)):
             row, end = start + (y - y0) * columns * samples, margin + reached
