@@ -113,7 +113,7 @@ def test_each_matching_agrees_with_scikit_learn(seed, classes, match):
     assert found.accuracy == pytest.approx(metrics.accuracy_score(truth, renamed))
     assert found.kappa == pytest.approx(metrics.cohen_kappa_score(truth, renamed))
     users, producers, *_ = metrics.precision_recall_fscore_support(
-        truth, renamed, zero_division=np.nan
+        truth, renamed, average=None, zero_division=np.nan
     )
     np.testing.assert_allclose([found.users_accuracy, found.producers_accuracy], [users, producers])
 

@@ -19,7 +19,7 @@ Lanes = tuple[int, ...]
 
 def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile on first use. No fastmath: results must match the GPU's to the bit."""
-    compiled = numba.njit(function, nogil=True, error_model="numpy")
+    compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     keep_on_disk(compiled)
     compiled.compile = partial(_off_the_main_thread, compiled.compile)
     return cast(Function, compiled)
@@ -36,7 +36,13 @@ def _off_the_main_thread(compile_for: Callable[[Any], Any], signature: Any) -> A
 
 def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """A part of a kernel, compiled into each caller."""
-    compiled = numba.njit(function, forceinline=True, error_model="numpy", no_cpython_wrapper=True)
+    compiled = numba.njit(
+        function,
+        forceinline=True,
+        error_model="numpy",
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
+    )
     return cast(Function, compiled)
 
 
