@@ -10,7 +10,7 @@ from typing import Any
 
 import rasterio
 
-from gpuhist.core.locations import is_remote, is_virtual
+from gpuhist.core.locations import is_remote, is_virtual, suffix
 
 CACHE_BYTES = 64 << 20  # GDAL's own default is a share of the machine, whatever the budget
 
@@ -48,14 +48,21 @@ class Dataset:
     """A rasterio dataset, opened on first use. Handles do not pickle, so each task has its own.
 
     With `variable`, it is that variable of a NetCDF file. `known` gathers what a server has said
-    of its files, so that the next dataset need not ask.
+    of its files, so that the next dataset need not ask. Unless it must be `placed`, a TIFF's own CRS
+    is not read, which takes PROJ longer than a small tile takes to decode.
     """
 
     def __init__(
-        self, location: str, variable: str | None = None, known: dict[str, Any] | None = None
+        self,
+        location: str,
+        variable: str | None = None,
+        known: dict[str, Any] | None = None,
+        placed: bool = True,
     ) -> None:
         self._location, self._variable = location, variable
         self._known = {} if known is None else known
+        skips = not placed and suffix(location) in (".tif", ".tiff")
+        self._options = {"GEOREF_SOURCES": "PAM"} if skips else {}  # PAM is the .aux.xml
         self._handle: Any = None
         self._view: Any = None
         self._open = ExitStack()
@@ -105,9 +112,9 @@ class Dataset:
             from gpuhist.io.storage.remote import GdalView
 
             self._view = GdalView(path, self._known)
-            return rasterio.open(self._view.path, opener=self._view)
+            return rasterio.open(self._view.path, opener=self._view, **self._options)
         if not is_virtual(path):
             Path(path).open("rb").close()  # the system says best what is wrong
         return rasterio.open(
-            path if self._variable is None else f'NETCDF:"{path}":{self._variable}'
+            path if self._variable is None else f'NETCDF:"{path}":{self._variable}', **self._options
         )

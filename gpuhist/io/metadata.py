@@ -29,7 +29,7 @@ def read(location: str) -> dict[str, str]:
             }
         from gpuhist.io.datasets import Dataset
 
-        with closing(Dataset(location)) as dataset, dataset.use() as file:
+        with closing(Dataset(location, placed=False)) as dataset, dataset.use() as file:
             return dict(file.tags())
 
 
@@ -73,7 +73,7 @@ def labelled_pixels(location: str) -> int:
             return sum(int(np.count_nonzero(labels[cell.slices])) for cell in whole.split(*_CELL))
         from gpuhist.io.datasets import Dataset
 
-        with closing(Dataset(location)) as dataset, dataset.use() as file:
+        with closing(Dataset(location, placed=False)) as dataset, dataset.use() as file:
             whole = Window(0, 0, *file.shape)
             # A PNG decodes only from the top down, in whole rows.
             cells = whole.split(*(file.shape if file.driver == "PNG" else _CELL))

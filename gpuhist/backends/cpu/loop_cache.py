@@ -1,4 +1,4 @@
-"""Compiled loops on disk. All that gpuhist uses of Numba's private parts is here.
+"""Compiled loops on disk, through private parts of Numba.
 
 Numba's own cache numbers its files without a lock, so processes that compile at once can file one
 signature's code under another's. Here there is no index: an entry is one file, named and sealed by

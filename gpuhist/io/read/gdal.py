@@ -119,8 +119,8 @@ class GdalSource(FileSource):
             if not (settings.literal or self.raster.georeference != Georeference()):
                 self._turn(self._tiles.orientation if self._tiles else _exif_orientation(file))
 
-    def _dataset(self) -> Dataset:
-        return Dataset(self._location, self._variable, self._known)
+    def _dataset(self, placed: bool = True) -> Dataset:
+        return Dataset(self._location, self._variable, self._known, placed)
 
     def _turn(self, orientation: int) -> None:
         if orientation in range(2, 9):
@@ -134,7 +134,7 @@ class GdalSource(FileSource):
     @contextmanager
     def open_raw(self) -> Iterator[RawReader]:
         with ExitStack() as stack:
-            dataset = stack.enter_context(closing(self._dataset()))
+            dataset = stack.enter_context(closing(self._dataset(placed=False)))
             pixel_tiles = self._tiles if self._tiles and self._tiles.decodable else None
             with reading(self.raster.name):
                 decoder, mask_decoder = (

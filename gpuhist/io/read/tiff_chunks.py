@@ -1,6 +1,7 @@
 """Copying decompressed TIFF chunks into a window, and undoing their predictor on the way.
 
-With imagecodecs' own functions, a whole job takes longer: `python -m benchmarks predictors`.
+With imagecodecs' own functions, a job on RGB takes up to a quarter longer, and one on floats half:
+`python -m benchmarks predictors`.
 """
 
 import sys
