@@ -48,8 +48,8 @@ class Dataset:
     """A rasterio dataset, opened on first use. Handles do not pickle, so each task has its own.
 
     With `variable`, it is that variable of a NetCDF file. `known` gathers what a server has said
-    of its files, so that the next dataset need not ask. Unless it must be `placed`, a TIFF's own CRS
-    is not read, which takes PROJ longer than a small tile takes to decode.
+    of its files, so that the next dataset need not ask. Unless it must be `placed`, a TIFF's own
+    CRS is not read, which takes PROJ longer than a small tile takes to decode.
     """
 
     def __init__(

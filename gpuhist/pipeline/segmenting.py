@@ -19,6 +19,7 @@ from gpuhist.inputs.scans import array_scan, hold
 from gpuhist.io.read.arrays import bare, is_lazy
 from gpuhist.methods.outliers import without_far_levels
 from gpuhist.pipeline import fitting
+from gpuhist.results.histogram import Histogram
 from gpuhist.solvers.levels import solve_levels, too_few_values
 
 if TYPE_CHECKING:
@@ -33,16 +34,29 @@ def segment_scan(scan: "WholeArrayScan | LazyScan", settings: Settings) -> Array
         labelled, scale = scan, binning.scale
         dtype = scale.projection.dtype if scale.projection else scan.dtype
         plain = scale.bins and has_levels(dtype) and not (scale.fences or settings.thresholds)
-        if plain and isinstance(scan, WholeArrayScan) and scan.backend is scan.home:
-            labelled = counted = scan.of_levels(scale.projection) if scale.projection else scan
+        whole = scan if isinstance(scan, WholeArrayScan) and scan.backend is scan.home else None
+        if whole and scale.projection and not (scale.bins or scale.fences or binning.is_texture):
+            return _segment_colors(whole, binning, settings)
+        if plain and whole:
+            labelled = counted = whole.of_levels(scale.projection) if scale.projection else whole
             binning = replace(binning, scale=replace(scale, projection=None))
             if labelled.is_one_block and settings.k != "auto":
                 labels = scan.backend.xp.empty(scan.window.shape, np.uint8)
-                _segment_levels(scan, labelled.whole(), binning, [scan.name], settings, labels)
+                _segment_levels(whole, labelled.whole(), binning, [scan.name], settings, labels)
                 return labels
         model = fitting.fit_calibrated(counted, binning, settings, scan.backend)
         fitting.tell(scan, model.strays)
         return labelled.render(model._labeller(settings.smooth))
+
+
+def _segment_colors(scan: WholeArrayScan, binning: Binning, settings: Settings) -> Array:
+    """Project to 8-bit colours once, for counting and for labelling."""
+    assert binning.scale.projection
+    colors = scan.of_levels(binning.scale.projection)
+    histogram = Histogram(binning, colors.count(None, None))
+    model = fitting.solve(histogram, settings, scan.backend, scan.name)
+    fitting.tell(scan)
+    return colors.render(replace(model._labeller(settings.smooth), projection=None))
 
 
 def segment_stack(stack: Array, settings: Settings) -> Array:

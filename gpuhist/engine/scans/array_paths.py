@@ -60,7 +60,7 @@ class WholeArrayScan(ArrayScan):
 
     def of_levels(self, projection: Projection) -> "WholeArrayScan":
         """Project once, for counting and for labelling."""
-        levels, masked = self.empty(projection.dtype), []
+        levels, masked = self.empty(projection.dtype, projection.outputs), []
 
         def task(pixels: ArrayPixels, window: Window) -> int:
             for block in (load(None) for load in pixels.read(window)):
@@ -80,7 +80,7 @@ class WholeArrayScan(ArrayScan):
                 valid[mask.window.slices] = mask.pixels  # type: ignore[index]
         return WholeArrayScan(
             [Block(levels.pixels, valid)],
-            Meaning.plain(1),
+            Meaning.plain(projection.outputs),
             name=self.name,
             device=self.device,
             threads=self.threads,

@@ -98,10 +98,10 @@ class ArrayScan(Scan):
             return self.home.session(self._first)
         return (backend or self.backend).session()
 
-    def empty(self, dtype: np.dtype) -> Block:
-        """One band for the window, held where the image is."""
+    def empty(self, dtype: np.dtype, bands: int = 1) -> Block:
+        """A block for the window, held where the image is."""
         with self.home.session(self._first):
-            return Block(self.home.xp.empty((*self.window.shape, 1), dtype)).at(self.window)
+            return Block(self.home.xp.empty((*self.window.shape, bands), dtype)).at(self.window)
 
     def total[T](self, step: Step[T], title: str = "", halo: int = 0) -> T:
         def task(pixels: ArrayPixels, window: Window) -> T:
