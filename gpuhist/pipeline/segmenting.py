@@ -41,7 +41,7 @@ def segment_scan(scan: "WholeArrayScan | LazyScan", settings: Settings) -> Array
             labelled = counted = whole.of_levels(scale.projection) if scale.projection else whole
             binning = replace(binning, scale=replace(scale, projection=None))
             if labelled.is_one_block and settings.k != "auto":
-                labels = scan.backend.xp.empty(scan.window.shape, np.uint8)
+                labels = whole.backend.xp.empty(whole.window.shape, np.uint8)
                 _segment_levels(whole, labelled.whole(), binning, [scan.name], settings, labels)
                 return labels
         model = fitting.fit_calibrated(counted, binning, settings, scan.backend)
