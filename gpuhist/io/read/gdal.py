@@ -1,4 +1,4 @@
-"""Any file that rasterio opens. It describes them all; common TIFFs are decoded by `tiff`."""
+"""Any file that rasterio opens. It describes them all; common TIFFs are decoded without it."""
 
 import uuid
 from collections.abc import Hashable, Iterator, Mapping, Sequence
