@@ -94,8 +94,8 @@ class StoredScan(Scan):
         self.pixels = sum(raster.window.size for raster in rasters)
         self.preview_step = sample_step(rasters, self.bands)
         self._device, self._keeps = settings.device, writes or not self.has_table
-
-        self._writes = writes
+        # With more than three bands, the pixels are needed again for the classes' means.
+        self._keeps_keys = writes and self.bands <= 3
 
         one_task = max(map(plan.task_bytes, rasters))
         self.runner = runner_for(client, settings.memory, one_task, threads)
@@ -144,9 +144,8 @@ class StoredScan(Scan):
         step = None if self.seen.samples else self.preview_step
         # The system keeps a file's bytes already. Reading them once more costs no more than a copy.
         reread = self.streamed and self.has_table and all(s.uncompressed for s in self.sources)
-        # More bands are read again, for the classes' means.
         fit = self._cache is not None and self._cache.budget > 4 * self.pixels + _TABLES_BYTES
-        keys = keeps and fit and self._writes and self.bands <= 3
+        keys = keeps and fit and self._keeps_keys
         return Reading(
             self.sources, self.selections, trial, step, self._cache, keeps, not reread, keys
         )
