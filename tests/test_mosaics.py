@@ -123,7 +123,8 @@ def test_no_seams_between_cells_stripes_or_tasks(
     image[image[..., 0] % 29 == 0] = 0
     image[:520, :520][:-1] = 0
     layout = {"tiled": True, "blockxsize": chunk[1]} if chunk[1] else {}
-    path = write(tmp_path / "a.tif", image, nodata=0, blockysize=chunk[0], **layout)
+    # With a CRS, a Zarr map would need pyproj, which ci/gpu-check has no room to carry.
+    path = write(tmp_path / "a.tif", image, crs=None, nodata=0, blockysize=chunk[0], **layout)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(source, "BLOCK_BYTES", 800_000)
         patch.setattr(plan, "task_shape", lambda raster, workers, tile, *_: (max(tile, 512),) * 2)
