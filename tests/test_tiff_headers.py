@@ -72,7 +72,7 @@ def test_any_window_of_any_layout_is_what_gdal_wrote(tmp_path, monkeypatch, seed
     image = random.integers(0, 250, shape).astype(dtype)
     image[: shape[0] // 2] = 3 if seed % 5 == 0 else image[: shape[0] // 2]
     profile = {
-        "compress": random.choice(["deflate", "zstd"]) if compress else "none",
+        "compress": random.choice(["deflate", "zstd", "lzw"]) if compress else "none",
         "predictor": random.integers(1, 4 if "float" in dtype else 3) if compress else 1,
         "interleave": random.choice(["band", "pixel"]),
         "blockysize": 16 * random.integers(1, 5),

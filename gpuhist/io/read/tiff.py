@@ -20,7 +20,7 @@ from gpuhist.io.read.surveys import Header, header_of
 # Codecs whose output is the bare samples. LERC is absent because tifffile drops its mask.
 CODECS = {1: None, 5: "lzw", 8: "deflate", 32946: "deflate", 50000: "zstd"}
 _PREDICTED = {5, 8, 32946, 34925, 50000}  # with other codecs or none, GDAL ignores the predictor
-_LZW, JPEG, _LERC = 5, 7, 34887
+JPEG, _LERC = 7, 34887
 _JPEG_LAYOUTS = {(1, 1, 1), (2, 3, 1), (6, 3, 1)}  # gray, RGB and YCbCr, each in one plane
 _MASK = 4  # as the type of a page
 _LARGEST_STRIP = 32 << 20  # tifffile decodes a strip whole; GDAL can stream a larger one
@@ -129,8 +129,6 @@ def inspect(
         predictors = (1, 2, 3) if is_native(page) else (1, 2)
         known = page.compression in CODECS and page.photometric <= 3
         known = known and page.predictor in predictors
-    # GDAL decodes LZW a quarter sooner, which is worth less than merged reads from a server.
-    known = known and (page.compression != _LZW or is_remote(location))
     whole_bytes = page.dtype is not None and page.bitspersample == 8 * page.dtype.itemsize
     as_gdal_sees = whole_bytes and page.dtype == dataset.dtype and page.fillorder == 1
     return Tiles(
