@@ -84,11 +84,14 @@ def test_count_bins_at_their_edges(device, bins):
     assert_array_equal(device.get(counts), np.bincount(places.astype(int)))
 
 
-@pytest.mark.parametrize(("masked", "expected_pixels"), [(False, 100), (True, 100), (True, 10**9)])
+@pytest.mark.parametrize(
+    ("masked", "expected"),
+    [(False, (100, True)), (True, (100, True)), (False, (10**9, True)), (True, (10**9, False))],
+)
 @given(case=cases)
-def test_count_colors(device, masked, expected_pixels, case):
+def test_count_colors(device, masked, expected, case):
     pixels, valid, block = make(device, case, "uint8", 3, masked)
-    counter = device.backend.color_counter(expected_pixels)
+    counter = device.backend.color_counter(*expected)
     counter.add(block)
     counter.add(block)
     codes, counts = np.unique(pixels[valid] @ [1 << 16, 1 << 8, 1], return_counts=True)

@@ -115,7 +115,7 @@ def test_inputs_and_other_files_are_safe(photos):
 
 
 def test_small_images_do_not_pay_for_the_table_of_colors(photos, tmp_path, monkeypatch):
-    monkeypatch.delattr("gpuhist.backends.cpu.count._TableCounter")
+    monkeypatch.delattr("gpuhist.backends.cpu.colors._TableCounter")
     monkeypatch.delattr("gpuhist.engine.labeller._color_table")
     assert statuses(gpuhist.batch(photos, tmp_path / "maps", 3)) == ["done"] * 6
 

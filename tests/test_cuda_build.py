@@ -47,7 +47,7 @@ def launch_everything():
         for window, k in [(1, 5), (3, 5), (3, 9), (5, 5), (21, 9)]:
             cuda.label(band, Cuts(xp.zeros((1, k - 1))), window, False, 0, out)
     rgb, centers = Block(xp.zeros((4, 16, 3), np.uint8)), xp.zeros((2, 3), np.int32)
-    cuda.color_counter(64).add(rgb)
+    cuda.color_counter(64, correlated=True).add(rgb)
     for rule in (Nearest("lab", centers), Nearest("rgb", centers), Lookup(xp.zeros(1, np.uint8))):
         for window in (1, 3, 5, 255):
             cuda.label(rgb, rule, window, True, 0, out)

@@ -75,7 +75,8 @@ class Backend(Hashable, Protocol):
     ) -> None:
         """Update each bucket's uint64 count, greatest inverted key and greatest key."""
 
-    def color_counter(self, pixels: int) -> ColorCounter: ...
+    def color_counter(self, pixels: int, correlated: bool) -> ColorCounter:
+        """For speed only: how many will come, and whether their three bytes rise together."""
 
     def lloyd(
         self, counts: Array, first: int, centers: Array, seeded: bool, history: Array

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuhist.backends.cpu.count import merge_colors
+from gpuhist.backends.cpu.colors import merge_colors
 from gpuhist.core.blocks import HostArray
 
 

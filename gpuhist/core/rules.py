@@ -63,6 +63,12 @@ class Projection:
         return HALO if self.kind == "texture" else 0
 
     @property
+    def keeps_bands(self) -> bool:
+        """Whether each output comes of the band in its own place alone."""
+        square = self.kind == "affine" and len(self.weights) == len(self.weights[0])
+        return square and np.array_equal(self.weights, np.diag(np.diag(self.weights)))
+
+    @property
     def of_one_pixel(self) -> "Projection | None":
         """The part that needs no other pixels."""
         if not self.halo:

@@ -143,15 +143,15 @@ def count(share: Share, projection: Projection | None, bins: Bins, fences: Fence
 
 
 def count_colors(share: Share, projection: Projection | None, fences: Fences | None) -> Counts:
-    backend = share.backend
+    backend, correlated = share.backend, projection is None or projection.keeps_bands
     parts: list[Counts] = []
-    counter, held, strays = backend.color_counter(share.pixels), 0, 0
+    counter, held, strays = backend.color_counter(share.pixels, correlated), 0, 0
     for load in share.blocks:
         block, left_out = _projected(backend, load, projection, fences)
         if held > _COUNTER_LIMIT:
             codes, counts = counter.collect()
             parts = [sum(parts, Counts(counts, codes))]
-            counter, held = backend.color_counter(share.pixels), 0
+            counter, held = backend.color_counter(share.pixels, correlated), 0
         counter.add(block)
         held += block.pixels.size // 3
         strays += left_out

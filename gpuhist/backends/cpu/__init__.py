@@ -4,13 +4,8 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from gpuhist.backends.cpu.count import (
-    color_counter,
-    count_bands,
-    count_bins,
-    count_buckets,
-    count_levels,
-)
+from gpuhist.backends.cpu.colors import color_counter
+from gpuhist.backends.cpu.count import count_bands, count_bins, count_buckets, count_levels
 from gpuhist.backends.cpu.kmeans import assign, embed, lloyd
 from gpuhist.backends.cpu.label import label
 from gpuhist.backends.cpu.measure import class_sums, moments, square_range, value_range

@@ -1,19 +1,15 @@
-"""Counting levels, bins, buckets and colours."""
+"""Counting levels, bins and buckets."""
 
 import numpy as np
 
-from gpuhist.backends.cpu.jit import Lanes, flat, flat_block, kernel, lanes
-from gpuhist.core.blocks import Array, Block, HostArray
-from gpuhist.core.colors import COLORS
+from gpuhist.backends.cpu.jit import Lanes, flat_block, kernel, lanes
+from gpuhist.core.blocks import Array, Block
 from gpuhist.core.rules import Bins
 
 _RUN = 2048
-# `python -m benchmarks crossovers` times both sides of _PAIRS_FROM, _FEW_LEVELS and _SORT_UP_TO.
+# `python -m benchmarks crossovers` times both sides of _PAIRS_FROM and _FEW_LEVELS.
 _PAIRS_FROM = 1 << 18  # below this many pixels, clearing and folding the table of pairs costs more
 _FEW_LEVELS = 16  # up to here, a vectorised comparison for each level beats a table
-# Without the padding, colours that differ only in red would compete for one set of the cache.
-_RED_STRIDE = (1 << 16) + 80
-_SORT_UP_TO = 1 << 21  # up to this many pixels, sorting beats touching the 64 MB table
 
 
 def count_levels(block: Block, counts: Array) -> None:
@@ -137,129 +133,3 @@ def _count_buckets(
                 table[bucket, 1] = ~key
             if key > table[bucket, 2]:
                 table[bucket, 2] = key
-
-
-class _SortingCounter:
-    def __init__(self) -> None:
-        self._codes = [np.empty(0, np.uint32)]
-
-    def add(self, block: Block) -> None:
-        codes = np.empty(block.pixels.size // 3, np.uint32)
-        encode_colors(flat(block.pixels), 1 << 16, codes)
-        self._codes.append(codes if block.valid is None else codes[flat(block.valid)])
-
-    def collect(self) -> tuple[HostArray, HostArray]:
-        return _runs(_sorted(np.concatenate(self._codes)))
-
-
-class _TableCounter:
-    def __init__(self) -> None:
-        self._table = np.zeros(256 * _RED_STRIDE, np.uint32)
-
-    def add(self, block: Block) -> None:
-        _count_colors(*flat_block(block), self._table)
-
-    def collect(self) -> tuple[HostArray, HostArray]:
-        return _occupied(self._table)
-
-
-def color_counter(pixels: int) -> _SortingCounter | _TableCounter:
-    return _SortingCounter() if pixels <= _SORT_UP_TO else _TableCounter()
-
-
-@kernel
-def encode_colors(pixels: Array, red_stride: int, codes: Array) -> None:
-    for i in range(codes.size):
-        at = np.uintp(3 * i)
-        red, green, blue = pixels[at], pixels[at + np.uintp(1)], pixels[at + np.uintp(2)]
-        codes[i] = red * np.uint32(red_stride) + (np.uint32(green) << 8 | blue)
-
-
-@kernel
-def _sorted(codes: Array) -> Array:
-    """A radix sort in place, 12 bits at a time, which takes a fraction of NumPy's time."""
-    source, target = codes, np.empty_like(codes)
-    for shift in (0, 12):
-        places = np.zeros(4097, np.uint32)
-        for code in source:
-            places[np.uintp((code >> shift & 4095) + 1)] += np.uint32(1)
-        for i in range(4096):
-            places[i + 1] += places[i]
-        for code in source:
-            digit = np.uintp(code >> shift & 4095)
-            target[places[digit]] = code
-            places[digit] += np.uint32(1)
-        source, target = target, source
-    return codes
-
-
-@kernel
-def _runs(codes: Array) -> tuple[HostArray, HostArray]:
-    """The distinct values of sorted codes, and how often each occurs."""
-    size = min(codes.size, 1)
-    for i in range(1, codes.size):
-        size += codes[np.uintp(i)] != codes[np.uintp(i - 1)]
-    distinct, counts = np.empty(size, np.uint32), np.empty(size, np.int64)
-    run = 0
-    for i in range(codes.size):  # each run's end first, which needs no branch
-        run += codes[np.uintp(i)] != codes[np.uintp(max(i - 1, 0))]
-        distinct[np.uintp(run)], counts[np.uintp(run)] = codes[i], i + 1
-    for run in range(size - 1, 0, -1):
-        counts[run] -= counts[run - 1]
-    return distinct, counts
-
-
-@kernel
-def _count_colors(pixels: Array, valid: Array | None, table: Array) -> None:
-    codes = np.empty(_RUN, np.uint32)
-    for start in range(0, pixels.size // 3, _RUN):
-        run = min(_RUN, pixels.size // 3 - start)
-        encode_colors(pixels[3 * start :], _RED_STRIDE, codes[:run])
-        for i in range(run):
-            table[codes[i]] += np.uint32(1 if valid is None else valid[np.uintp(start + i)])
-
-
-@kernel
-def _occupied(table: Array) -> tuple[HostArray, HostArray]:
-    size = 0
-    for code in range(table.size):
-        size += table[code] != 0
-    # One spare slot lets the loop write every entry and keep the occupied ones, with no branch.
-    codes, counts = np.empty(size + 1, np.uint32), np.empty(size + 1, np.int64)
-    found = 0
-    for first in range(0, COLORS, 32):
-        start = (first >> 16) * _RED_STRIDE + (first & 0xFFFF)
-        occupied = np.uint32(0)
-        for i in range(32):
-            occupied |= table[np.uintp(start + i)]
-        if occupied:
-            for i in range(32):
-                count = table[np.uintp(start + i)]
-                codes[np.uintp(found)], counts[np.uintp(found)] = first + i, count
-                found += count != 0
-    return codes[:size], counts[:size]
-
-
-def merge_colors(
-    codes: HostArray, counts: HostArray, other_codes: HostArray, other_counts: HostArray
-) -> tuple[HostArray, HostArray]:
-    """Add two sparse tables of colour counts."""
-    return _merge(flat(codes), flat(counts), flat(other_codes), flat(other_counts))
-
-
-@kernel
-def _merge(a: Array, a_counts: Array, b: Array, b_counts: Array) -> tuple[HostArray, HostArray]:
-    room = min(a.size + b.size, COLORS)
-    codes, counts = np.empty(room, np.uint32), np.empty(room, np.int64)
-    i = j = found = 0
-    while i < a.size or j < b.size:
-        left = np.int64(a[np.uintp(i)]) if i < a.size else np.int64(COLORS)
-        right = np.int64(b[np.uintp(j)]) if j < b.size else np.int64(COLORS)
-        from_left = a_counts[np.uintp(i)] if i < a.size else 0
-        from_right = b_counts[np.uintp(j)] if j < b.size else 0
-        codes[np.uintp(found)] = min(left, right)
-        counts[np.uintp(found)] = from_left * (left <= right) + from_right * (right <= left)
-        i += int(left <= right)
-        j += int(right <= left)
-        found += 1
-    return codes[:found], counts[:found]

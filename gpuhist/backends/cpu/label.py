@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuhist.backends.cpu.count import encode_colors
+from gpuhist.backends.cpu.colors import encode_colors
 from gpuhist.backends.cpu.jit import flat, kernel
 from gpuhist.backends.cpu.kmeans import embed, nearest
 from gpuhist.backends.cpu.scores import highest
@@ -91,6 +91,6 @@ def _look_up(pixels: Array, table: Array, labels: Array) -> None:
     codes = np.empty(_RUN, np.uint32)
     for start in range(0, labels.size, _RUN):
         out = labels[start : start + _RUN]
-        encode_colors(pixels[3 * start :], 1 << 16, codes[: out.size])
+        encode_colors(pixels[3 * start :], codes[: out.size])
         for i in range(out.size):
             out[i] = table[codes[i]]

@@ -74,5 +74,5 @@ class _ColorCounter:
         return download(codes.astype(np.uint32)), download(self._table[codes].astype(np.int64))
 
 
-def color_counter(pixels: int) -> _ColorCounter:
+def color_counter(pixels: int, correlated: bool) -> _ColorCounter:
     return _ColorCounter()
