@@ -10,6 +10,7 @@ from scipy.ndimage import uniform_filter
 from gpuhist.backends import cpu
 from gpuhist.backends.tallies import BUCKET_BITS, Buckets, Probe, from_keys
 from gpuhist.core.blocks import Block
+from gpuhist.core.colors import COLORS, from_codes
 from gpuhist.core.rules import Bins, Cuts, Lookup, Nearest, Projection, Rounding, Scores, as_matrix
 from gpuhist.engine import steps
 from tests import reference
@@ -96,6 +97,18 @@ def test_count_colors(device, masked, expected, case):
     counter.add(block)
     codes, counts = np.unique(pixels[valid] @ [1 << 16, 1 << 8, 1], return_counts=True)
     assert_array_equal(counter.collect(), (codes, 2 * counts))
+
+
+@pytest.mark.parametrize("correlated", [False, True])
+def test_colors_that_occur_about_as_often_as_a_byte_holds(device, correlated):
+    random = np.random.default_rng(0)
+    counts = np.array([1, *(255 * n + more for n in (1, 2, 40) for more in range(-1, 4)), 70_000])
+    codes = np.sort([0, COLORS - 1, *random.choice(COLORS, len(counts) - 2, replace=False)])
+    pixels = from_codes(random.permutation(np.repeat(codes, counts)))
+    counter = device.backend.color_counter(10**9, correlated)
+    for part in np.split(pixels, [1, 200, 201, 60_000]):
+        counter.add(Block(device.put(part[None])))
+    assert_array_equal(counter.collect(), (codes, counts))
 
 
 @pytest.mark.parametrize(("dtype", "bands"), [("float32", 1), ("int64", 2), ("float64", 5)])

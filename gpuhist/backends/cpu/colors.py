@@ -7,11 +7,12 @@ from gpuhist.core.blocks import Array, Block, HostArray
 from gpuhist.core.colors import COLORS
 
 _RUN = 2048
+_CARRY = 255  # a byte that is full starts again at 1, so that 0 still means that there were none
 # `python -m benchmarks crossovers` times both sides.
-_SORT_UP_TO = 1 << 21  # up to this many pixels, sorting beats touching the 70 MB table
+_SORT_UP_TO = 1 << 21  # up to this many pixels, sorting beats touching the 21 MB table
 # Without the padding, neighbouring colours would compete for one set of the cache.
-_ROW = 256 + 16
-_PLANE = 256 * _ROW + 80
+_ROW = 256 + 64
+_PLANE = 256 * _ROW + 320
 
 
 class _SortingCounter:
@@ -28,19 +29,29 @@ class _SortingCounter:
 
 
 class _TableCounter:
-    """Near pixels differ in brightness more than in hue. With a `shear` of all ones, the table's
-    axes are red less green, green less blue, and blue, so such pixels share a line of the cache."""
+    """A byte for each colour, so that many stay in the cache, and a list of those that wrapped.
+
+    Near pixels differ in brightness more than in hue. With a `shear` of all ones, the table's axes
+    are red less green, green less blue, and blue, so such pixels share a line of the cache.
+    """
 
     def __init__(self, shear: int) -> None:
-        self._table, self._shear = np.zeros(256 * _PLANE, np.uint32), np.uint8(shear)
+        self._table, self._shear = np.zeros(256 * _PLANE, np.uint8), np.uint8(shear)
+        self._wrapped = [np.empty(0, np.uint32)]
+        self._held = 0  # no less than the table's sum
 
     def add(self, block: Block) -> None:
-        _count(*flat_block(block), self._shear, self._table)
+        self._held += block.pixels.size // 3
+        wrapped = np.empty(self._held // _CARRY, np.uint32)
+        found = _count(*flat_block(block), self._shear, self._table, wrapped)
+        self._wrapped.append(wrapped[:found].copy())
+        self._held -= _CARRY * found
 
     def collect(self) -> tuple[HostArray, HostArray]:
         codes = _occupied(self._table, self._shear)
         codes = _sorted(codes) if self._shear else codes
-        return codes, _counts_of(codes, self._shear, self._table)
+        wrapped = _sorted(np.concatenate(self._wrapped))
+        return codes, _counts_of(codes, self._shear, self._table, wrapped)
 
 
 def color_counter(pixels: int, correlated: bool) -> _SortingCounter | _TableCounter:
@@ -50,9 +61,8 @@ def color_counter(pixels: int, correlated: bool) -> _SortingCounter | _TableCoun
 @kernel
 def encode_colors(pixels: Array, codes: Array) -> None:
     for i in range(codes.size):
-        at = np.uintp(3 * i)
-        red, green, blue = pixels[at], pixels[at + np.uintp(1)], pixels[at + np.uintp(2)]
-        codes[i] = np.uint32(red) << 16 | np.uint32(green) << 8 | blue
+        red, green, blue = _color_at(pixels, i)
+        codes[i] = _code(red, green, blue)
 
 
 @kernel
@@ -95,16 +105,38 @@ def _place(red: np.uint8, green: np.uint8, blue: np.uint8, shear: np.uint8) -> n
     return np.uint32(np.uint32(plane * np.uint32(_PLANE)) + np.uint32(row * np.uint32(_ROW)) + blue)
 
 
+@inlined
+def _color_at(pixels: Array, i: int) -> tuple[np.uint8, np.uint8, np.uint8]:
+    at = np.uintp(3 * i)
+    return pixels[at], pixels[at + np.uintp(1)], pixels[at + np.uintp(2)]
+
+
+@inlined
+def _code(red: np.uint8, green: np.uint8, blue: np.uint8) -> np.uint32:
+    return np.uint32(np.uint32(red) << 16 | np.uint32(green) << 8 | blue)
+
+
 @kernel
-def _count(pixels: Array, valid: Array | None, shear: np.uint8, table: Array) -> None:
-    places = np.empty(_RUN, np.uint32)
+def _count(
+    pixels: Array, valid: Array | None, shear: np.uint8, table: Array, wrapped: Array
+) -> int:
+    places, found = np.empty(_RUN, np.uint32), 0
     for start in range(0, pixels.size // 3, _RUN):
         run, own = min(_RUN, pixels.size // 3 - start), pixels[3 * start :]
         for i in range(run):
-            at = np.uintp(3 * i)
-            places[i] = _place(own[at], own[at + np.uintp(1)], own[at + np.uintp(2)], shear)
+            red, green, blue = _color_at(own, i)
+            places[i] = _place(red, green, blue, shear)
         for i in range(run):
-            table[places[i]] += np.uint32(1 if valid is None else valid[np.uintp(start + i)])
+            place = places[i]
+            if not (True if valid is None else valid[np.uintp(start + i)]):
+                continue
+            table[place] += np.uint8(1)
+            if table[place] == 0:
+                table[place] = 1
+                red, green, blue = _color_at(own, i)
+                wrapped[found] = _code(red, green, blue)
+                found += 1
+    return found
 
 
 @kernel
@@ -114,9 +146,9 @@ def _occupied(table: Array, shear: np.uint8) -> HostArray:
     codes, found = np.empty(COLORS + 1, np.uint32), 0
     for first in range(0, COLORS, 32):
         plane, row = first >> 16, first >> 8 & 255
-        start, occupied = plane * _PLANE + row * _ROW + (first & 255), np.uint32(0)
+        start, occupied = plane * _PLANE + row * _ROW + (first & 255), np.uint8(0)
         for i in range(32):
-            occupied |= table[np.uintp(start + i)]
+            occupied = np.uint8(occupied | table[np.uintp(start + i)])
         for i in range(32 if occupied else 0):
             blue = (first & 255) + i
             green = (row + (blue & shear)) & 255
@@ -126,10 +158,16 @@ def _occupied(table: Array, shear: np.uint8) -> HostArray:
 
 
 @kernel
-def _counts_of(codes: Array, shear: np.uint8, table: Array) -> HostArray:
+def _counts_of(codes: Array, shear: np.uint8, table: Array, wrapped: Array) -> HostArray:
+    """Both lists of codes rise."""
     counts = np.empty(codes.size, np.int64)
     for i, code in enumerate(codes):
         counts[i] = table[_place(np.uint8(code >> 16), np.uint8(code >> 8), np.uint8(code), shear)]
+    i = 0
+    for code in wrapped:
+        while codes[i] < code:
+            i += 1
+        counts[i] += _CARRY
     return counts
 
 
