@@ -1,5 +1,7 @@
 """Each backend's loops against the reference, at awkward sizes and alignments."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -244,6 +246,20 @@ def test_project(device, kind, dtype, bands, case):
             ..., None
         ]
     assert_array_equal(device.get(device.backend.project(block.pixels, projection)), expected)
+
+
+@pytest.mark.parametrize(("dtype", "bands"), [("uint16", 3), ("int16", 3), ("int8", 2)])
+@pytest.mark.parametrize("rounded", [True, False])
+def test_a_stretch_of_each_band_is_exact_at_every_level(device, dtype, bands, rounded):
+    limits, gains = np.iinfo(dtype), np.array([1.0, 0.37, 2.5][:bands])
+    levels = np.tile(np.arange(limits.min, limits.max + 1, dtype=dtype), 3 * bands)
+    pixels = np.random.default_rng(0).permutation(levels).reshape(3, -1, bands)
+    lows, span = (-9.0, 0.0, 90.0)[:bands], limits.max * 0.8
+    projection = Projection("affine", as_matrix(np.diag(gains)), Rounding(lows, span), 0.25)
+    expected = np.floor((pixels * gains + 0.25 - lows) / span * 255 + 0.5).clip(0, 255)
+    if not rounded:
+        projection, expected = replace(projection, rounding=None), pixels * gains + 0.25
+    assert_array_equal(device.get(device.backend.project(device.put(pixels), projection)), expected)
 
 
 def test_every_color_gets_its_exact_luma_and_distance(device):

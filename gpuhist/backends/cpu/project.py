@@ -1,5 +1,6 @@
 """Projections."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from gpuhist.backends.cpu.jit import Lanes, flat, inlined, kernel, lanes
 from gpuhist.core import buffers
 from gpuhist.core.blocks import Array
-from gpuhist.core.rules import Bounds, Projection, Rounding
+from gpuhist.core.rules import Bounds, Projection, Rounding, has_levels
 
 Scale = tuple[tuple[float, ...], float, float, float, float]
 
@@ -18,7 +19,15 @@ def project(pixels: Array, projection: Projection, out: Array | None = None) -> 
     if pixels.dtype == np.uint8 and _is_weighted_mean(projection):
         (weights,) = np.array(projection.weights, np.float32)
         _weighted_mean(flat(pixels), tuple(weights), weights.sum(), out.reshape(-1))
-        return out
+    elif _has_table(pixels, projection):
+        table, levels = _table(projection, pixels.dtype), pixels.view(f"u{pixels.itemsize}")
+        _translate(flat(levels), lanes(pixels.shape[2]), table, out.reshape(-1))
+    else:
+        _compute(pixels, projection, out)
+    return out
+
+
+def _compute(pixels: Array, projection: Projection, out: Array) -> None:
     scale = None
     if rounding := projection.rounding:
         lows = tuple(map(float, rounding.lows))
@@ -30,7 +39,29 @@ def project(pixels: Array, projection: Projection, out: Array | None = None) -> 
         _norm(*shared, out.reshape(-1))
     else:
         _ratio(*shared, out.reshape(-1), np.array(projection.bounds or Bounds(), np.float64))
-    return out
+
+
+def _has_table(pixels: Array, projection: Projection) -> bool:
+    """Such as for a stretch of 16-bit colours: more values than levels, each on its own."""
+    many = has_levels(pixels.dtype) and pixels[..., 0].size > 2 << 8 * pixels.itemsize
+    return many and bool(lanes(pixels.shape[2])) and projection.keeps_bands
+
+
+@lru_cache(maxsize=4)
+def _table(projection: Projection, dtype: np.dtype) -> Array:
+    """What each band's levels become, in the order of their bits."""
+    levels = np.arange(1 << 8 * dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype)
+    table = np.empty((len(levels), projection.outputs), projection.dtype)
+    _compute(np.repeat(levels[None, :, None], projection.outputs, axis=2), projection, table)
+    return table.T.copy()
+
+
+@kernel
+def _translate(levels: Array, few: Lanes, table: Array, out: Array) -> None:
+    for i in range(out.size // len(few)):
+        for band in range(len(few)):
+            at = np.uintp(i * len(few) + band)
+            out[at] = table[band, levels[at]]
 
 
 def _is_weighted_mean(projection: Projection) -> bool:
