@@ -2,11 +2,11 @@
 
 import threading
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import groupby
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -32,7 +32,7 @@ BLOCK_BYTES = 6 << 20
 Reader = Callable[[Window], Block]
 Raw = tuple[HostArray, HostArray | None]  # all bands as stored, and any mask
 RawReader = Callable[[Window], Raw]
-RawLook = Callable[[Sequence[Window]], Iterator[Raw]]
+RawLook = Callable[[Sequence[Window]], Iterator[Raw]]  # in any order
 
 # One reader looks at an image for all. Sources pickle, so they cannot hold their locks.
 _looking: "WeakKeyDictionary[Source, threading.Lock]" = WeakKeyDictionary()
@@ -200,12 +200,14 @@ class FileSource(Source):
                 return at_hand.window
             return window.snapped(*self.raster.chunk) & self.raster.window
 
-        groups = [(held, list(parts)) for held, parts in groupby(windows, around)]
-        lacking = [held for held, _ in groups if held != at_hand.window]
+        groups: dict[Window, list[Window]] = defaultdict(list)
+        for window in windows:
+            groups[around(window)].append(window)
+        lacking = [held for held in groups if held != at_hand.window]
         raws: Iterator[Raw] = map(read, lacking)
         if self.raster.reads_ahead:
             raws = read_each(self._open_named, lacking, ahead=True)
-        for held, parts in groups:
+        for held, parts in groups.items():
             block = at_hand if held == at_hand.window else Block(*next(raws)).at(held)
             for window in parts:
                 pixels, mask = block.within(window)
