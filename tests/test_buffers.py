@@ -41,7 +41,7 @@ def test_live_arrays_never_overlap():
 def test_an_array_that_outlives_its_task_holds_only_its_own_memory():
     with buffers.reusing():
         arrays = [buffers.empty(SHAPE, np.uint8) for _ in range(4)]
-        owners = [weakref.ref(array.base.owner) for array in arrays]
+        owners = [weakref.ref(array.base.base.obj) for array in arrays]
         del arrays[2:]
         assert all(owner() is not None for owner in owners)
     del arrays[1]

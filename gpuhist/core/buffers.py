@@ -10,7 +10,6 @@ import weakref
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,28 +20,9 @@ _LEAST_BYTES = 1 << 20
 _REMEMBERED = 14  # arrays; a task has about half as many at a time
 
 
-class _Loan:
-    """The base of an array, and so of all its views."""
-
-    def __init__(self, memory: "_Memory", shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self.owner, data = memory.owner, (memory.address, False)
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": shape,
-            "typestr": dtype.str,
-            "data": data,
-        }
-
-
-class _Memory(NamedTuple):
-    size: int
-    address: int
-    owner: HostArray
-
-
 class _Thread(threading.local):
     # No finaliser hands memory back, since Ctrl-C within one would be lost.
-    lent: deque[tuple[weakref.ref[_Loan], _Memory]] | None = None
+    lent: deque[tuple[weakref.ref[HostArray], mmap.mmap]] | None = None
 
 
 _thread = _Thread()
@@ -64,14 +44,14 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike) -> HostArray:
     if lent is None or size < _LEAST_BYTES:
         return np.empty(shape, kind)
     for place, (earlier, memory) in enumerate(lent):
-        if earlier() is None and size <= memory.size <= size + size // 16:  # halos differ a little
+        if earlier() is None and size <= len(memory) <= size + size // 16:  # halos differ a little
             del lent[place]
             break
     else:
         memory = _mapped(size)
-    loan = _Loan(memory, shape, kind)
-    lent.append((weakref.ref(loan), memory))
-    return np.asarray(loan)
+    base = np.frombuffer(memory, kind, size // kind.itemsize)  # every view keeps this alive
+    lent.append((weakref.ref(base), memory))
+    return base.reshape(shape)
 
 
 def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> HostArray:
@@ -80,7 +60,13 @@ def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> HostArray:
     return array
 
 
-def _mapped(size: int) -> _Memory:
+def table(length: int, dtype: DTypeLike) -> HostArray:
+    """Zeros in memory of their own. NumPy would hold the GIL to clear and to free them."""
+    size = length * np.dtype(dtype).itemsize
+    return np.zeros(length, dtype) if size < _LEAST_BYTES else np.frombuffer(_mapped(size), dtype)
+
+
+def _mapped(size: int) -> mmap.mmap:
     """In large pages where the system has them. NumPy's arrays get many small ones."""
     try:
         memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
@@ -88,5 +74,4 @@ def _mapped(size: int) -> _Memory:
         raise MemoryError(str(error)) from None
     with suppress(AttributeError, OSError):
         memory.madvise(mmap.MADV_HUGEPAGE)
-    owner = np.frombuffer(memory, np.uint8)
-    return _Memory(size, owner.ctypes.data, owner)
+    return memory

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpuhist.backends.cpu.jit import flat, flat_block, inlined, kernel
+from gpuhist.core import buffers
 from gpuhist.core.blocks import Array, Block, HostArray
 from gpuhist.core.colors import COLORS
 
@@ -36,7 +37,7 @@ class _TableCounter:
     """
 
     def __init__(self, shear: int) -> None:
-        self._table, self._shear = np.zeros(256 * _PLANE, np.uint8), np.uint8(shear)
+        self._table, self._shear = buffers.table(256 * _PLANE, np.uint8), np.uint8(shear)
         self._wrapped = [np.empty(0, np.uint32)]
         self._held = 0  # no less than the table's sum
 
@@ -48,10 +49,12 @@ class _TableCounter:
         self._held -= _CARRY * found
 
     def collect(self) -> tuple[HostArray, HostArray]:
-        codes = _occupied(self._table, self._shear)
+        codes = buffers.table(COLORS + 1, np.uint32)  # pages that are not used cost nothing
+        codes = codes[: _occupied(self._table, self._shear, codes)]
         codes = _sorted(codes) if self._shear else codes
-        wrapped = _sorted(np.concatenate(self._wrapped))
-        return codes, _counts_of(codes, self._shear, self._table, wrapped)
+        counts = buffers.table(len(codes), np.int64)
+        _total(codes, self._shear, self._table, _sorted(np.concatenate(self._wrapped)), counts)
+        return codes, counts
 
 
 def color_counter(pixels: int, correlated: bool) -> _SortingCounter | _TableCounter:
@@ -140,10 +143,10 @@ def _count(
 
 
 @kernel
-def _occupied(table: Array, shear: np.uint8) -> HostArray:
-    """The codes of the colours found, in the table's order."""
+def _occupied(table: Array, shear: np.uint8, codes: Array) -> int:
+    """List the colours found, in the table's order, and give their number."""
     # One spare slot lets the loop write every entry and keep the occupied ones, with no branch.
-    codes, found = np.empty(COLORS + 1, np.uint32), 0
+    found = 0
     for first in range(0, COLORS, 32):
         plane, row = first >> 16, first >> 8 & 255
         start, occupied = plane * _PLANE + row * _ROW + (first & 255), np.uint8(0)
@@ -154,13 +157,12 @@ def _occupied(table: Array, shear: np.uint8) -> HostArray:
             green = (row + (blue & shear)) & 255
             codes[np.uintp(found)] = ((plane + (green & shear)) & 255) << 16 | green << 8 | blue
             found += table[np.uintp(start + i)] != 0
-    return codes[:found]
+    return found
 
 
 @kernel
-def _counts_of(codes: Array, shear: np.uint8, table: Array, wrapped: Array) -> HostArray:
+def _total(codes: Array, shear: np.uint8, table: Array, wrapped: Array, counts: Array) -> None:
     """Both lists of codes rise."""
-    counts = np.empty(codes.size, np.int64)
     for i, code in enumerate(codes):
         counts[i] = table[_place(np.uint8(code >> 16), np.uint8(code >> 8), np.uint8(code), shear)]
     i = 0
@@ -168,20 +170,22 @@ def _counts_of(codes: Array, shear: np.uint8, table: Array, wrapped: Array) -> H
         while codes[i] < code:
             i += 1
         counts[i] += _CARRY
-    return counts
 
 
 def merge_colors(
     codes: HostArray, counts: HostArray, other_codes: HostArray, other_counts: HostArray
 ) -> tuple[HostArray, HostArray]:
     """Add two sparse tables of colour counts."""
-    return _merge(flat(codes), flat(counts), flat(other_codes), flat(other_counts))
+    room = min(len(codes) + len(other_codes), COLORS)
+    merged, totals = buffers.table(room, np.uint32), buffers.table(room, np.int64)
+    found = _merge(flat(codes), flat(counts), flat(other_codes), flat(other_counts), merged, totals)
+    return merged[:found], totals[:found]
 
 
 @kernel
-def _merge(a: Array, a_counts: Array, b: Array, b_counts: Array) -> tuple[HostArray, HostArray]:
-    room = min(a.size + b.size, COLORS)
-    codes, counts = np.empty(room, np.uint32), np.empty(room, np.int64)
+def _merge(
+    a: Array, a_counts: Array, b: Array, b_counts: Array, codes: Array, counts: Array
+) -> int:
     i = j = found = 0
     while i < a.size or j < b.size:
         left = np.int64(a[np.uintp(i)]) if i < a.size else np.int64(COLORS)
@@ -193,4 +197,4 @@ def _merge(a: Array, a_counts: Array, b: Array, b_counts: Array) -> tuple[HostAr
         i += int(left <= right)
         j += int(right <= left)
         found += 1
-    return codes[:found], counts[:found]
+    return found
