@@ -99,7 +99,7 @@ class StoredPixels(Pixels):
         self.samples: list[Block] = []
 
     def loads(self, window: Window) -> Iterator[Load]:
-        cells = list(window.cells(*self._source.raster.block_shape))
+        cells = self._cells(window)
         if self._source.raster.reads_ahead:
             self._read_ahead(
                 [whole & window for whole in cells if not self._kept(whole & self.bounds)]
@@ -108,6 +108,21 @@ class StoredPixels(Pixels):
             self._channel.check()
             yield partial(self._load, whole & self.bounds, whole & window, [])
             self._channel.advance((whole & self._task.window).size)
+
+    def _cells(self, window: Window) -> list[Window]:
+        """Those of the cache's grid. If it plays no part, a halo's columns join their neighbours,
+        since a thin block takes as much Python as a whole one."""
+        cells, own = list(window.cells(*self._source.raster.block_shape)), self._task.window
+        if self._reading.keeps or any(self._kept(whole & self.bounds) for whole in cells):
+            return cells
+        return [
+            whole._replace(
+                left=whole.left if whole.left > own.left else window.left,
+                right=whole.right if whole.right < own.right else window.right,
+            )
+            for whole in cells
+            if whole.left < own.right and whole.right > own.left
+        ]
 
     def read(self, window: Window, halo: int = 0) -> Iterator[Load]:
         """Texture's keys take longer to make than most tiles to decode, so they are kept."""
