@@ -18,6 +18,7 @@ from gpuhist.io.write.sink import Legend, MapFormat, Sink
 from gpuhist.io.write.tiff_header import Tags, header, header_size, longs, shorts
 
 _SPOOLED_IN_MEMORY = 4 << 20
+_BUFFERED = 1 << 12  # less than most tiles, since copying into a buffer holds the GIL
 _COPIED_AT_ONCE = 1 << 19
 _GRAY, _PALETTE, _MASK = 1, 3, 4
 _UNSIGNED, _SIGNED = 1, 2
@@ -56,7 +57,9 @@ class CogSink(Sink):
         self.encoder = PyramidEncoder(map_format)
         self._tiler = Tiler(map_format)
         self._due: list[HostArray] | None = None  # None where the whole map is
-        self._spool = tempfile.SpooledTemporaryFile(_SPOOLED_IN_MEMORY, dir=str(stage.folder))  # noqa: SIM115
+        self._spool = tempfile.SpooledTemporaryFile(  # noqa: SIM115
+            _SPOOLED_IN_MEMORY, buffering=_BUFFERED, dir=str(stage.folder)
+        )
         self._spooled: dict[Page, HostArray] = {  # each tile's offset and length
             Page(level, is_mask): np.zeros((*window.thinned(TILE).shape, 2), np.int64)
             for level, window in enumerate(self._tiler.levels)
@@ -73,7 +76,7 @@ class CogSink(Sink):
             for tiles in self._tiler.add(item) if isinstance(item, Piece) else [item]:
                 lengths = list(map(len, tiles.encoded))
                 places = list(zip(accumulate(lengths, initial=self._spool.tell()), lengths))  # noqa: B905
-                self._spool.write(b"".join(tiles.encoded))
+                self._spool.writelines(tiles.encoded)
                 self._spooled[tiles.page][tiles.row, tiles.column :][: len(places)] = places
 
     def finish(self, legend: Legend) -> None:
