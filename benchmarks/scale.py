@@ -2,6 +2,7 @@
 
 import pickle
 import time
+from collections import defaultdict
 
 import dask.array
 import distributed
@@ -11,12 +12,14 @@ import rasterio
 import gpuhist
 from benchmarks.files import segment
 from benchmarks.tables import Table
-from benchmarks.timing import call_seconds
+from benchmarks.timing import call_seconds, process
+from benchmarks.zones import parcels
 from gpuhist.engine import plan
 from gpuhist.engine.runners.cluster import _Ticket
 from gpuhist.engine.runners.graph import add_up
 from gpuhist.io.read.source import Raster
 
+_ONE_GB = "--memory", "1GB"
 _NO_ROOM_TO_KEEP = "700MB"  # two tasks fit, and no decoded tiles: two decodes, as on a cluster
 
 
@@ -52,14 +55,25 @@ def cluster(bench):
 
 
 def memory(bench):
+    sides, runs = (bench.size, round(bench.size * 10**0.5)), defaultdict(list)
+    for side in sides:
+        for form in ("LZW strips", "Deflate tiles"):
+            runs[f"segment, {form}"].append(segment(bench, bench.stored(form, side), *_ONE_GB))
+        classes, sieved, zones = (bench.folder / n for n in ("map.tif", "sieved.tif", "zones.gpkg"))
+        parcels(zones, classes)
+        for job, *arguments in (
+            ("sieve", classes, "--min-area", 50, "-o", sieved),
+            ("polygons", sieved, "-o", bench.folder / "patches.gpkg"),
+            ("stats", classes, "--zones", zones, "-o", bench.folder / "zones.csv"),
+        ):
+            command = "gpuhist", job, *arguments, *_ONE_GB, "--overwrite", "--quiet"
+            runs[job].append(process(*command, repeats=bench.repeats))
     rows = []
-    for form in ("Deflate tiles", "LZW strips"):
-        sides = bench.size, round(bench.size * 10**0.5)
-        runs = [segment(bench, bench.stored(form, side), "--memory", "1GB") for side in sides]
-        row = {"input": form}
-        for side, run in zip(sides, runs, strict=True):
+    for job, (small, large) in runs.items():
+        row = {"job": job}
+        for side, run in zip(sides, (small, large), strict=True):
             row |= {f"{side}², s": run.seconds, f"{side}², MB": run.megabytes}
-        rows.append(row | {"time grows": runs[1].seconds / runs[0].seconds})
+        rows.append(row | {"time grows": large.seconds / small.seconds})
     return Table("Ten times the pixels in --memory 1GB", rows)
 
 

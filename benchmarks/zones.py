@@ -10,7 +10,7 @@ import shapely
 _PIXELS_A_ZONE = 12_500
 
 
-def _parcels(path, source):
+def parcels(path, source):
     """Voronoi cells that cover the map."""
     with rasterio.open(source) as file:
         bounds, crs, count = file.bounds, file.crs, file.width * file.height // _PIXELS_A_ZONE
@@ -29,21 +29,21 @@ def zones(bench):
     from benchmarks.tables import Table
     from benchmarks.timing import process
 
-    source, parcels = bench.folder / "zoned.tif", bench.folder / "parcels.gpkg"
+    source, shapes = bench.folder / "zoned.tif", bench.folder / "parcels.gpkg"
     segment(bench, bench.stored("JPEG tiles"), target=source.name, repeats=1)
-    count, output = _parcels(parcels, source), bench.folder / "zones.csv"
-    options = "--zones", parcels, "-o", output, "--memory", "1GB", "--overwrite", "--quiet"
+    count, output = parcels(shapes, source), bench.folder / "zones.csv"
+    options = "--zones", shapes, "-o", output, "--memory", "1GB", "--overwrite", "--quiet"
     ours = process("gpuhist", "stats", source, *options, repeats=bench.repeats)
-    peer = process(__name__, source, parcels, output, repeats=bench.repeats)
+    peer = process(__name__, source, shapes, output, repeats=bench.repeats)
     return Table(
         "Classes by zone", [{"zones": count, "peer": "exactextract", **_beside(ours, peer)}]
     )
 
 
-def _peer(source, parcels, output):
+def _peer(source, zone_file, output):
     from exactextract import exact_extract
 
-    shapes, wanted = geopandas.read_file(parcels), ["unique", "frac", "count"]
+    shapes, wanted = geopandas.read_file(zone_file), ["unique", "frac", "count"]
     found = exact_extract(source, shapes, wanted, strategy="raster-sequential", output="pandas")
     found.to_csv(output)
 
