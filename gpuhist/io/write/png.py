@@ -49,6 +49,7 @@ class PngSink(Sink):
         self._bands[1:] *= np.iinfo(self._bands.dtype).max  # the mask becomes alpha
         count, height, width = self._bands.shape
         profile = {"width": width, "height": height, "count": count, "dtype": self._bands.dtype}
+        profile["zlevel"] = 4  # under half of the default's time, for a tenth more bytes
         with (
             gdal_settings(),
             rasterio.open(
