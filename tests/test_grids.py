@@ -1,6 +1,7 @@
 """Band files, mixed grids and masks."""
 
 import numpy as np
+import pyproj
 import pytest
 import rasterio
 import rioxarray
@@ -116,6 +117,52 @@ def test_a_grid_gives_what_gdal_warps(crs, transform, least, memory):
         band, wanted, src_transform=TRANSFORM, src_crs=CRS, dst_transform=wider, dst_crs=crs
     )
     assert (np.pad(labels, 9) == wanted).mean() >= least
+
+
+@pytest.mark.parametrize(
+    ("own", "transform", "crs", "size"),
+    [
+        (CRS, TRANSFORM, "EPSG:32633", 0.4),
+        ("EPSG:4326", Affine(0.5, 0, -175, 0, -0.05, 89), "EPSG:3413", 9000),  # around the pole
+        ("EPSG:4326", Affine(0.5, 0, -175, 0, -0.25, 75), "+proj=ortho +lat_0=30", 15_000),
+    ],
+)
+def test_each_pixel_is_the_one_that_its_centre_lies_in(own, transform, crs, size):
+    band = np.random.default_rng(0).integers(1, 250, (600, 700), np.uint8)
+    write("grid.tif", band[:2, :2], crs=crs, transform=Affine(size, 0, 0, 0, -size, 0))
+    with one_note("Resampled"):
+        _, labels = mapped(
+            write("a.tif", band, crs=own, transform=transform), grid="grid.tif", **LEVELS
+        )
+    with rasterio.open("map.tif") as file:
+        ground = file.transform @ tuple(np.indices(labels.shape)[::-1] + 0.5)
+    with np.errstate(invalid="ignore"):  # beyond the globe's edge
+        places = pyproj.Transformer.from_crs(crs, own, always_xy=True).transform(*ground)
+        columns, rows = np.nan_to_num(~transform @ places, nan=-9, posinf=-9, neginf=-9)
+    nearby = [
+        np.pad(band, 1)[
+            tuple(np.floor([rows + y, columns + x]).clip(-1, [[[600]], [[700]]]).astype(int) + 1)
+        ]
+        for y in (-0.002, 0.002)
+        for x in (-0.002, 0.002)
+    ]
+    assert (labels == nearby).any(axis=0).all()
+    assert 0.3 < (labels > 0).mean() < 1
+
+
+def test_centres_on_edges_all_fall_the_same_way():
+    band = np.random.default_rng(0).integers(1, 250, (2100, 2300), np.uint8)
+    fine = Affine(0.1, 0, 512_345.7, 0, -0.1, 5_412_345.3)
+    write("grid.tif", band[:2, :2], transform=fine @ Affine.scale(2))
+    with one_note("Resampled"):
+        _, labels = mapped(write("a.tif", band, transform=fine), grid="grid.tif", **LEVELS)
+    assert_array_equal(labels, band[1::2, 1::2])
+
+
+def test_a_crs_that_leads_nowhere_is_named():
+    write("grid.tif", photo(), crs='LOCAL_CS["site",UNIT["metre",1]]')
+    with pytest.raises(InputError, match=r"no way from the CRS .*32N to site"):
+        mapped(write("a.tif", photo()), grid="grid.tif")
 
 
 def test_the_finest_grid_of_the_commonest_crs_wins():

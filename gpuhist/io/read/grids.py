@@ -1,19 +1,21 @@
 """Putting images on one pixel grid, by nearest neighbour where they are not on it already."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
-from rasterio import Affine, warp
 
+from gpuhist.backends import packed
 from gpuhist.core.blocks import Block, HostArray, Window
 from gpuhist.errors import GridError
 from gpuhist.io.georeference import Georeference
 from gpuhist.io.meaning.validity import Selection
 from gpuhist.io.read.assembly import KEPT_BYTES, assembled, pasted
+from gpuhist.io.read.nearest import Lattice, Points
 from gpuhist.io.read.source import Raster, Reader, Source
 
 _SLACK = 0.01  # of a pixel
@@ -74,20 +76,44 @@ def aligned_place(raster: Raster, grid: Georeference) -> Window | None:
     return raster.window.moved(round(top), round(left))
 
 
+def _between(start: Georeference, end: Georeference) -> Points:
+    """From one grid to another. A point that has no place there becomes NaN."""
+    ((a, b, c), (d, e, f), _), target = _matrix(start), _matrix(end)
+    inverse, origin = np.linalg.inv(target[:2, :2]), target[:2, 2]
+    reprojected = None if start.same_crs(end) else _transformer(start.crs, end.crs).transform
+
+    def moved(columns: HostArray, rows: HostArray) -> HostArray:
+        x, y = a * columns + b * rows, d * columns + e * rows
+        if reprojected:
+            x, y = (np.where(np.isfinite(v), v, np.nan) for v in reprojected(x + c, y + f))
+        # Origins are large, so they cancel first.
+        left, top = origin if reprojected else origin - (c, f)
+        return np.array([across * (x - left) + down * (y - top) for across, down in inverse])
+
+    return moved
+
+
+@lru_cache(maxsize=64)
+def _transformer(start: str, end: str) -> Any:
+    import pyproj
+
+    try:
+        return pyproj.Transformer.from_crs(start, end, always_xy=True)
+    except pyproj.exceptions.ProjError:
+        first, second = (pyproj.CRS(crs).name for crs in (start, end))
+        raise GridError(
+            f"there is no way from the CRS {first} to {second}; give each file the right one"
+        ) from None
+
+
 def _outline(window: Window, start: Georeference, end: Georeference) -> HostArray:
     """Points of a window on one grid, as columns and rows of another."""
     columns, rows = np.meshgrid(
         np.linspace(window.left, window.right, _OUTLINE_POINTS),
         np.linspace(window.top, window.bottom, _OUTLINE_POINTS),
     )
-    points = _matrix(start) @ [columns.ravel(), rows.ravel(), np.ones(rows.size)]
-    if not start.same_crs(end):
-        import pyproj
-
-        points[:2] = pyproj.Transformer.from_crs(start.crs, end.crs, always_xy=True).transform(
-            points[0], points[1]
-        )
-    return np.linalg.solve(_matrix(end), points[:, np.isfinite(points).all(axis=0)])[:2]
+    points = _between(start, end)(columns, rows)
+    return np.asarray(points[:, ~np.isnan(points[0])])
 
 
 def on_grid(
@@ -113,13 +139,15 @@ def on_grid(
 
 
 class Warped(Source):
-    """GDAL's warper interpolates between exact points, so it is always given the same tiles."""
+    """It interpolates between exact points in each tile, so it always reads the same tiles."""
 
     def __init__(self, source: Source, grid: Georeference, shape: tuple[int, int]) -> None:
         self._source = source
-        middle = Window(0, 0, 1, 1).moved(shape[0] // 2, shape[1] // 2)
-        outline = _outline(middle, grid, source.raster.georeference)
-        coarser = float(np.ptp(outline, axis=1).max()) if outline.size else 1.0
+        # The median of a few pixels, since one on a pole spans all longitudes.
+        rows, columns = (size * np.array([1, 3, 5]) // 6 for size in shape)
+        pixels = (Window(0, 0, 1, 1).moved(y, x) for y in rows for x in columns)
+        outlines = (_outline(pixel, grid, source.raster.georeference) for pixel in pixels)
+        coarser = np.median([np.ptp(one, axis=1).max() for one in outlines if one.size] or [1])
         side = max(1, min(_WARPED_SIDE, int(_LARGEST_READ / coarser)))
         self.raster = replace(
             source.raster,
@@ -132,52 +160,14 @@ class Warped(Source):
 
     @contextmanager
     def open(self, selection: Selection) -> Iterator[Reader]:
+        stored = self._source.raster
+        in_source = _between(self.raster.georeference, stored.georeference)
         with assembled([self._source], selection, self.raster.dtype) as assemble:
-            whole = [(0, self._source.raster.window)]
 
-            def warped(tile: Window) -> Block:
-                area, rows, columns = self._nearest(tile)
-                block = assemble(area, whole)
-                valid = (rows >= 0) & (columns >= 0)
-                places = np.maximum(rows, 0) * area.shape[1] + np.maximum(columns, 0)
-                if block.valid is not None:
-                    valid &= block.valid.take(places)
-                pixels = block.pixels.reshape(area.size, -1).take(places, axis=0)
-                return Block(pixels, valid)
+            def tiles(window: Window) -> Iterator[Block]:
+                for tile in window.cells(*self.raster.chunk):
+                    lattice = Lattice.of(tile & self.raster.window, in_source)
+                    if (area := lattice.area(stored.window)).size:
+                        yield lattice.picked(packed(assemble(area, [(0, stored.window)])))
 
-            def read(window: Window) -> Block:
-                tiles = (tile & self.raster.window for tile in window.cells(*self.raster.chunk))
-                blocks = (warped(tile).at(tile) for tile in tiles)
-                return pasted(window, blocks, selection, self.raster.dtype)
-
-            yield read
-
-    def _nearest(self, tile: Window) -> tuple[Window, HostArray, HostArray]:
-        """An area of the source, and the row and column in it of each pixel; -1 for none."""
-        grid, stored = self.raster.georeference, self._source.raster
-        area = Window(0, 0, 0, 0)
-        if (outline := _outline(tile, grid, stored.georeference)).size:
-            (left, top), (right, bottom) = outline.min(axis=1), outline.max(axis=1)
-            area = Window(*map(math.floor, (top, left, bottom, right))).grown(2) & stored.window
-        if not area.size:
-            nowhere = np.full(tile.shape, -1)
-            return Window(0, 0, 1, 1), nowhere, nowhere
-        start, end = shifted(stored.georeference, area), shifted(grid, tile)
-        (a, b, c), (d, e, f), _ = np.linalg.solve(_matrix(start), _matrix(end)).tolist()
-        if start.same_crs(end):  # an affine map needs no warper, and is exact
-            y, x = (centers + 0.5 for centers in np.ogrid[: tile.shape[0], : tile.shape[1]])
-            rows = np.floor((e * y + f + 1e-9) + (d * x if d else 0)).astype(np.intp)
-            columns = np.floor((a * x + c + 1e-9) + (b * y if b else 0)).astype(np.intp)
-            rows[rows >= area.shape[0]] = columns[columns >= area.shape[1]] = -1
-            return area, rows, columns
-        places = np.full(tile.shape, -1, np.int32)
-        warp.reproject(
-            np.arange(area.size, dtype=np.int32).reshape(area.shape),
-            places,
-            src_transform=Affine(*_matrix(start).flat[:6]),
-            src_crs=start.crs,
-            dst_transform=Affine(*_matrix(end).flat[:6]),
-            dst_crs=end.crs,
-            dst_nodata=-1,
-        )
-        return area, *np.divmod(places, area.shape[1])
+            yield lambda window: pasted(window, tiles(window), selection, self.raster.dtype)
