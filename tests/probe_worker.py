@@ -2,6 +2,7 @@
 
 import os
 import time
+import traceback
 from pathlib import Path
 
 from gpuhist import backends
@@ -17,7 +18,8 @@ def dask_setup(worker):
         emulation.rig_trials()
 
     def noted(self, window):
-        phase = "count" if self._reading.keeps else "label"
+        writes = any(frame.name == "write_rest" for frame in traceback.extract_stack())
+        phase = "label" if writes else "count"
         with (control / "reads").open("a") as log:
             print(phase, os.getpid(), file=log)
         if (control / f"slow-{phase}").exists():

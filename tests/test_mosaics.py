@@ -178,6 +178,22 @@ def test_tiles_are_decoded_once_if_they_fit_and_else_twice(
     assert least * 12**2 <= decoded["t"] <= most * 12**2 + corners
 
 
+def test_five_bands_are_decoded_once_for_all_their_passes(tmp_path, monkeypatch):
+    decoded, decode = Counter(), imagecodecs.zstd_decode
+    monkeypatch.setattr(
+        imagecodecs, "zstd_decode", lambda tile, out: decoded.update("t") or decode(tile, out=out)
+    )
+    image = np.dstack([scene(2304, 2304), scene(2304, 2304, seed=1)[..., :2]])
+    profile = {"tiled": True, "compress": "zstd", "zstd_level": 1, "photometric": "minisblack"}
+    path = write(tmp_path / "a.tif", image, **profile)
+    result = gpuhist.segment_file(path, tmp_path / "map.tif", 4, nodata="none", memory="2GB")
+    assert decoded["t"] == 9**2
+    labels = read(tmp_path / "map.tif")
+    assert_array_equal(labels, gpuhist.segment(image, 4, nodata="none"))
+    means = [image[labels == label].mean(axis=0) for label in range(1, 5)]
+    assert result.model.centers == pytest.approx(np.array(means))
+
+
 @pytest.mark.parametrize(("compress", "kept"), [("none", 0), ("zstd", 2100**2)])
 def test_only_what_is_costly_to_read_again_is_kept(tmp_path, compress, kept):
     path = write(tmp_path / "a.tif", scene(2100, 2100), tiled=True, compress=compress)

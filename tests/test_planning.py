@@ -65,7 +65,7 @@ def test_the_cores_are_within_a_containers_quota(tmp_path, monkeypatch, own, fil
 
 
 def test_the_cache_makes_room_and_leaves_it():
-    cache, cell = BlockCache(1000), Kept(Block(np.zeros((10, 10, 1), np.uint8)), None)
+    cache, cell = BlockCache(1000), Kept(Block(np.zeros((10, 10, 1), np.uint8)))
     for key in range(12):
         cache.offer(key, cell)
     assert cache.pixels == 10 * 100

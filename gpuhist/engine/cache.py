@@ -2,17 +2,33 @@
 
 import threading
 from collections.abc import Hashable
+from enum import Flag, auto
 from typing import NamedTuple
 
 from gpuhist.core.blocks import Block
 from gpuhist.core.rules import Projection
 
 
-class Kept(NamedTuple):
-    """A block's pixels, or the levels that `projection` made of them."""
+class Keep(Flag):
+    """What a pass leaves for later ones."""
 
-    block: Block
-    projection: Projection | None
+    NOTHING = 0
+    PIXELS = auto()
+    LEVELS = auto()  # which a projection makes of the pixels, in their place
+    BOTH = auto()  # the levels beside the pixels
+    KEYS = auto()  # of texture, in place of the pixels. They serve only if all are kept.
+
+
+class Kept(NamedTuple):
+    """A block's pixels, the levels that `projection` made of them, or both."""
+
+    pixels: Block | None
+    levels: Block | None = None
+    projection: Projection | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return sum(block.nbytes for block in (self.pixels, self.levels) if block)
 
 
 class BlockCache:
@@ -26,7 +42,8 @@ class BlockCache:
 
     @property
     def pixels(self) -> int:
-        return sum(kept.block.window.size for kept in self._blocks.values())
+        blocks = (kept.pixels or kept.levels for kept in self._blocks.values())
+        return sum(block.window.size for block in blocks if block)
 
     def get(self, key: Hashable) -> Kept | None:
         return self._blocks.get(key)
@@ -34,7 +51,7 @@ class BlockCache:
     def offer(self, key: Hashable, kept: Kept) -> None:
         with self._lock:
             old = self._blocks.get(key)
-            growth = kept.block.nbytes - (old.block.nbytes if old else 0)
+            growth = kept.nbytes - (old.nbytes if old else 0)
             if self._used + growth <= self.budget:
                 self._blocks[key] = kept
                 self._used += growth
@@ -44,4 +61,4 @@ class BlockCache:
         with self._lock:
             self.budget = min(self.budget, self._full_budget - size)
             while self._blocks and self._used > self.budget:
-                self._used -= self._blocks.popitem()[1].block.nbytes
+                self._used -= self._blocks.popitem()[1].nbytes

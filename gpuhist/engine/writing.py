@@ -93,7 +93,7 @@ def write_map(
 
     if waiting := [window for window in windows if window not in finished]:
         content = content.for_job(scan.pixels)
-        work = _Writing(scan.reading(keeps=False), content, sink.encoder, sink.tile, step)
+        work = _Writing(scan.reading(), content, sink.encoder, sink.tile, step)
         advance = scan.progress(content.title, sum(window.size for window in waiting))
         scan.runner.stream(work, waiting, advance, receive)
 

@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from gpuhist import backends
-from gpuhist.backends.tallies import Counts
+from gpuhist.backends.tallies import Counts, Moments
 from gpuhist.core.blocks import Block
+from gpuhist.core.rules import Fences
 from gpuhist.core.settings import Settings
 from gpuhist.engine import plan
-from gpuhist.engine.cache import BlockCache
+from gpuhist.engine.cache import BlockCache, Keep
+from gpuhist.engine.labeller import Labeller
 from gpuhist.engine.preview import Preview, Seen, sample_step
 from gpuhist.engine.reading import Pixels
 from gpuhist.engine.runners import runner_for
@@ -28,6 +30,7 @@ from gpuhist.io.read.source import FileSource, Source
 
 # `python -m benchmarks crossovers` times both sides.
 _FEW_PIXELS = 1 << 22  # these stay decoded, and passes over them cost less than a table of colours
+_COLOR_BYTES = 4  # of a colour or key, with its validity
 _TABLES_BYTES = 300 * 10**6  # about what merging counts takes from the cache
 
 
@@ -93,9 +96,8 @@ class StoredScan(Scan):
         rasters = [source.raster for source in sources]
         self.pixels = sum(raster.window.size for raster in rasters)
         self.preview_step = sample_step(rasters, self.bands)
-        self._device, self._keeps = settings.device, writes or not self.has_table
-        # With more than three bands, the pixels are needed again for the classes' means.
-        self._keeps_keys = writes and self.bands <= 3
+        self._device, self._writes = settings.device, writes
+        self._reads_again = writes or not self.has_table
 
         one_task = max(map(plan.task_bytes, rasters))
         self.runner = runner_for(client, settings.memory, one_task, threads)
@@ -110,7 +112,7 @@ class StoredScan(Scan):
             room = share - self.runner.workers * one_task
             # Keeping a sliver of a huge mosaic saves little, and spends the budget's margin.
             self._cache = BlockCache(room if 4 * room >= self.pixels else 0)
-        self.streamed = self._cache is None or not self._keeps or self.pixels > _FEW_PIXELS
+        self.streamed = self._cache is None or not self._reads_again or self.pixels > _FEW_PIXELS
 
     def total[T](self, step: Step[T], title: str, halo: int = 0) -> T:
         workers = max(1, self.runner.workers // len(self.sources))
@@ -119,7 +121,7 @@ class StoredScan(Scan):
             for image, source in enumerate(self.sources)
             for window in plan.task_windows(source, self.task_shape(source, workers, halo=halo))
         ]
-        work = partial(_run_step, self.reading(keeps=self._keeps), step, halo)
+        work = partial(_run_step, self.reading(self._worth_keeping()), step, halo)
         outcome = self.runner.total(work, tasks, self.progress(title, sum(t.size for t in tasks)))
         if outcome.failures:
             raise UnreadableImagesError(outcome.failures)
@@ -138,17 +140,28 @@ class StoredScan(Scan):
                 halo = 0  # it is decoded already
         return plan.task_shape(raster, workers, tile, halo, largest)
 
-    def reading(self, keeps: bool) -> Reading:
+    def reading(self, keeps: Keep = Keep.NOTHING) -> Reading:
         workers = self.runner.workers
         trial = Trial(self._device, self.pixels // workers, workers)
         step = None if self.seen.samples else self.preview_step
+        return Reading(self.sources, self.selections, trial, step, self._cache, keeps)
+
+    def _worth_keeping(self) -> Keep:
+        if self._cache is None or not self._reads_again:
+            return Keep.NOTHING
+        keeps, room = Keep.LEVELS, (self._cache.budget - _TABLES_BYTES) / self.pixels
         # The system keeps a file's bytes already. Reading them once more costs no more than a copy.
-        reread = self.streamed and self.has_table and all(s.uncompressed for s in self.sources)
-        fit = self._cache is not None and self._cache.budget > 4 * self.pixels + _TABLES_BYTES
-        keys = keeps and fit and self._keeps_keys
-        return Reading(
-            self.sources, self.selections, trial, step, self._cache, keeps, not reread, keys
-        )
+        if not (self.streamed and self.has_table and all(s.uncompressed for s in self.sources)):
+            keeps |= Keep.PIXELS
+        # With more than three bands, the pixels are needed again for the classes' means.
+        if self.bands > 3 and room > self.bands * self.dtype.itemsize + _COLOR_BYTES:
+            keeps |= Keep.BOTH
+        elif self.bands <= 3 and self._writes and room > _COLOR_BYTES:
+            keeps |= Keep.KEYS
+        return keeps
+
+    def class_moments(self, labeller: Labeller, fences: Fences | None) -> Sequence[Moments]:
+        return super().class_moments(labeller.for_job(self.pixels), fences)
 
     def forget_blocks(self) -> None:
         """Leave their memory to what follows the last pass."""

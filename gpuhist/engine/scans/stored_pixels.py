@@ -11,7 +11,7 @@ from gpuhist import backends
 from gpuhist.core import buffers
 from gpuhist.core.blocks import Block, Window
 from gpuhist.core.rules import Load, Projection
-from gpuhist.engine.cache import BlockCache, Kept
+from gpuhist.engine.cache import BlockCache, Keep, Kept
 from gpuhist.engine.preview import Seen
 from gpuhist.engine.reading import Pixels, gathered
 from gpuhist.engine.runners.base import Channel
@@ -41,9 +41,7 @@ class Reading:
     trial: Trial
     sample_step: int | None
     cache: BlockCache | None = None
-    keeps: bool = False
-    keeps_pixels: bool = True  # or else only their levels
-    keeps_keys: bool = False  # of texture, in place of pixels. They serve only if all fit.
+    keeps: Keep = Keep.NOTHING
 
     def run[T](
         self, task: Task, channel: Channel, work: Callable[[Pixels], T], step: Step[object]
@@ -94,7 +92,7 @@ class StoredPixels(Pixels):
         self._reader: Reader | None = None
         self._expected: deque[Window] = deque()
         self._coming: Iterator[Block] = iter(())
-        self._keeps_pixels = reading.keeps_pixels
+        self._keeps = reading.keeps
         self.bounds = self._source.raster.window
         self.samples: list[Block] = []
 
@@ -113,7 +111,7 @@ class StoredPixels(Pixels):
         """Those of the cache's grid. If it plays no part, a halo's columns join their neighbours,
         since a thin block takes as much Python as a whole one."""
         cells, own = list(window.cells(*self._source.raster.block_shape)), self._task.window
-        if self._reading.keeps or any(self._kept(whole & self.bounds) for whole in cells):
+        if self._keeps or any(self._kept(whole & self.bounds) for whole in cells):
             return cells
         return [
             whole._replace(
@@ -131,9 +129,9 @@ class StoredPixels(Pixels):
         if not halo or all(own and own.projection and own.projection.halo for own in kept):
             return self.loads(window)
         loads = super().read(window, halo)
-        if not (self._reading.keeps_keys and self.backend.name == "cpu"):
+        if not (Keep.KEYS in self._keeps and self.backend.name == "cpu"):
             return loads
-        self._keeps_pixels = False
+        self._keeps &= ~Keep.PIXELS
         begun: dict[Window, Block] = {}
         return (partial(self._keeping, load, begun) for load in loads)
 
@@ -145,7 +143,7 @@ class StoredPixels(Pixels):
         if cache is not None and projection and projection.halo:
             for whole in block.window.cells(*self._source.raster.block_shape):
                 if keys := gathered(begun, whole & self.bounds, block):
-                    cache.offer((self._task.image, keys.window), Kept(keys, projection))
+                    cache.offer((self._task.image, keys.window), Kept(None, keys, projection))
         return block
 
     def _kept(self, whole: Window) -> Kept | None:
@@ -172,10 +170,10 @@ class StoredPixels(Pixels):
     ) -> Block:
         cache, key = self._reading.cache, (self._task.image, whole)
         kept = self._kept(whole)
-        if kept and kept.projection in (None, projection):
-            block = backends.packed(kept.block.within(window))
-            if kept.projection:
-                return backends.moved(block, self.backend)
+        if kept and kept.levels and kept.projection == projection:
+            return backends.moved(backends.packed(kept.levels.within(window)), self.backend)
+        if kept and kept.pixels:
+            block = backends.packed(kept.pixels.within(window))
         else:
             if not decoded:  # a step may ask for the pixels and then for their projection
                 decoded.append(self._decode(window))
@@ -183,12 +181,14 @@ class StoredPixels(Pixels):
 
         assert not (projection and projection.halo), "this block has no halo"
         result = backends.brought(block, self.backend, projection)
-        if cache is not None and self._reading.keeps and window == whole:
-            # Levels are all that later passes need, and are smaller. Device memory is not kept.
-            if projection and projection.dtype.kind != "f" and self.backend.name == "cpu":
-                cache.offer(key, Kept(result, projection))
-            elif decoded and self._keeps_pixels:
-                cache.offer(key, Kept(block, None))
+        if cache is not None and window == whole:
+            # Floats would be larger than the pixels. Device memory is not kept.
+            is_levels = projection and projection.dtype.kind != "f" and self.backend.name == "cpu"
+            if is_levels and Keep.LEVELS in self._keeps:
+                beside = block if Keep.BOTH in self._keeps else None
+                cache.offer(key, Kept(beside, result, projection))
+            elif decoded and Keep.PIXELS in self._keeps:
+                cache.offer(key, Kept(block))
         return result
 
     def _decode(self, window: Window) -> Block:
