@@ -7,16 +7,13 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from gpuhist import methods
-from gpuhist.backends import cpu
-from gpuhist.core.binning import Binning, numbers, require
+from gpuhist.core.binning import Binning
 from gpuhist.core.blocks import HostArray
 from gpuhist.core.images import Image
 from gpuhist.core.locations import PathLike, absolute, shown, suffix
 from gpuhist.core.options import checked, documented
-from gpuhist.core.settings import MAX_CLASSES, ReadOptions, Settings, check
+from gpuhist.core.settings import ReadOptions, Settings, check
 from gpuhist.core.values import IMAGE
-from gpuhist.engine import classifiers
 from gpuhist.engine.classifiers import Classifier, Thresholds
 from gpuhist.engine.labeller import Labeller
 from gpuhist.engine.preview import Preview
@@ -26,11 +23,10 @@ from gpuhist.io import metadata
 from gpuhist.io.read.arrays import is_lazy
 from gpuhist.io.storage.staging import load_bytes, save_bytes
 from gpuhist.io.write.sink import Legend
-from gpuhist.results import classes, documents, palette
+from gpuhist.results import classes, documents, model_format, palette
 from gpuhist.results.histogram import Histogram
+from gpuhist.results.misfit import share_beyond
 from gpuhist.solvers.choose_k import LARGEST_K
-
-_LEAST_JUDGED, _JUDGED_PIXELS = 100, 2048
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -175,69 +171,12 @@ class Model:
 
     def to_json(self, indent: int | None = None) -> str:
         """The text that `save` writes."""
-        arrays = {"centers": self.centers, "history": self.history, "sizes": self.sizes}
-        optional = {"colors": self._colors, "extent": self._extent}
-        content = {
-            **self._classifier.to_dict(),
-            **{name: array.tolist() for name, array in arrays.items()},
-            **{name: None if array is None else array.tolist() for name, array in optional.items()},
-            **{name: getattr(self, name) for name in ("solver", "inertia", "strays", "names")},
-            "numbering": self._numbering,
-            "given_colors": sorted(self._given_colors.items()),
-            "palette": self._palette,
-        }
-        return documents.dump("model", {**content, "input": self._binning.to_dict()}, indent)
+        return model_format.dump(vars(self), indent)
 
     @classmethod
     def from_json(cls, text: str | bytes, name: str = "the text") -> "Model":
         """Read what `to_json` gave. `name` is what an InputError calls it."""
-        with documents.understanding("model", name):
-            stored = documents.parse("model", text, name)
-            binning = Binning.from_dict(stored["input"])
-            require(binning.method in methods.METHODS, "method")
-            bands = () if binning.scale.bins else (binning.band_count,)
-            centers, colors, extent = (
-                numbers(stored["centers"], "centers", None, *bands),
-                None,
-                None,
-            )
-            require((k := len(centers)) <= MAX_CLASSES, "the number of centers")
-            if stored["colors"] is not None:
-                colors = numbers(stored["colors"], "colors", k, 3)
-                require(colors.min() >= 0 and colors.max() <= 255, "colors")
-            if stored["extent"] is not None:
-                extent = numbers(stored["extent"], "extent", 2, 3 if bands else 1)
-            numbers(stored["sizes"], "sizes", k)
-            names, numbering = stored["names"], stored["numbering"]
-            require(names is None or (isinstance(names, list) and len(names) == k), "names")
-            if numbering is not None:
-                numbering = tuple(numbers(numbering, "numbering", None).astype(int).tolist())
-                known = set(numbering) & set(range(1, MAX_CLASSES + 1))
-                require(
-                    known == set(numbering) and len(known) == k and len(numbering) <= MAX_CLASSES,
-                    "numbering",
-                )
-            given = {int(label): tuple(bytes(color)) for label, color in stored["given_colors"]}
-            labels = set(numbering or range(1, k + 1))
-            require(given.keys() <= labels and all(len(c) == 3 for c in given.values()), "colors")
-            return cls(
-                binning,
-                classifiers.from_dict(stored, binning, len(numbering) if numbering else k),
-                centers=centers,
-                solver=str(stored["solver"]),
-                history=numbers(stored["history"], "history", None),
-                inertia=float(numbers(stored["inertia"], "inertia")),
-                sizes=np.array(stored["sizes"], np.int64),
-                strays=int(stored["strays"]),
-                names=names and tuple(map(str, names)),
-                _numbering=numbering,
-                _given_colors=given,
-                _palette=None
-                if stored["palette"] is None
-                else checked("palette", stored["palette"]),
-                _extent=extent,
-                _colors=None if colors is None else colors.astype(np.uint8),
-            )
+        return cls(**model_format.parse(text, name))
 
     def save(self, path: PathLike) -> None:
         """Write the model as JSON.
@@ -334,24 +273,11 @@ class Model:
 
     def _note_misfit(self, scan: Scan, pixels: HostArray, valid: HostArray | None = None) -> None:
         """Say so if most of these pixels `(..., band)` lie beyond all that the fit saw."""
-        pixels = pixels.reshape(-1, pixels.shape[-1])
-        places = np.arange(len(pixels)) if valid is None else np.flatnonzero(valid)
-        pixels = pixels[places[:: len(places) // _JUDGED_PIXELS + 1]]
-        if self._extent is None or len(pixels) < _LEAST_JUDGED:
+        if self._extent is None or self.solver == "fixed":
             return
-        values, projection = pixels, self._binning.scale.projection
-        if projection and projection.halo:  # loose pixels have no neighbours
-            return
-        if projection:
-            rounding = projection.rounding and projection.rounding._replace(dtype="float64")
-            values = cpu.project(pixels[None], replace(projection, rounding=rounding))[0]
-        slack = self._binning.scale.bins.width if self._binning.scale.bins else 0
-        beyond = ((values < self._extent[0] - slack) | (values > self._extent[1] + slack)).any(
-            axis=1
-        )
-        if beyond.mean() > 0.5 and self.solver != "fixed":
+        if (beyond := share_beyond(self._extent, self._binning.scale, pixels, valid)) > 0.5:
             scan.meaning.notes.append(
-                f"About {beyond.mean():.0%} of {scan.name} lies outside the range of values that "
+                f"About {beyond:.0%} of {scan.name} lies outside the range of values that "
                 "the model was fitted to; check its bands and units, or fit a new model"
             )
 
