@@ -31,32 +31,28 @@ _LEVELS_AT_ONCE = 1 << 22  # each takes about 60 bytes of counts and running sum
 def segment_scan(scan: "WholeArrayScan | LazyScan", settings: Settings) -> Array:
     with scan.session():
         binning, counted = fitting.calibrate(scan, settings)
-        labelled, scale = scan, binning.scale
-        dtype = scale.projection.dtype if scale.projection else scan.dtype
-        plain = scale.bins and has_levels(dtype) and not (scale.fences or settings.thresholds)
+        projection, fences = binning.scale.projection, binning.scale.fences
         whole = scan if isinstance(scan, WholeArrayScan) and scan.backend is scan.home else None
-        if whole and scale.projection and not (scale.bins or scale.fences or binning.is_texture):
-            return _segment_colors(whole, binning, settings)
-        if plain and whole:
-            labelled = counted = whole.of_levels(scale.projection) if scale.projection else whole
-            binning = replace(binning, scale=replace(scale, projection=None))
-            if labelled.is_one_block and settings.k != "auto":
-                labels = whole.backend.xp.empty(whole.window.shape, np.uint8)
-                _segment_levels(whole, labelled.whole(), binning, [scan.name], settings, labels)
-                return labels
+        plain = not (fences or settings.thresholds or binning.is_texture)
+        if whole and plain and has_levels(projection.dtype if projection else scan.dtype):
+            return _segment_whole(whole, binning, settings)
         model = fitting.fit_calibrated(counted, binning, settings, scan.backend)
         fitting.tell(scan, model.strays)
-        return labelled.render(model._labeller(settings.smooth))
+        return scan.render(model._labeller(settings.smooth))
 
 
-def _segment_colors(scan: WholeArrayScan, binning: Binning, settings: Settings) -> Array:
-    """Project to 8-bit colours once, for counting and for labelling."""
-    assert binning.scale.projection
-    colors = scan.of_levels(binning.scale.projection)
-    histogram = Histogram(binning, colors.count(None, None))
+def _segment_whole(scan: WholeArrayScan, binning: Binning, settings: Settings) -> Array:
+    """Project to levels or 8-bit colours once, for counting and for labelling."""
+    projection, bins = binning.scale.projection, binning.scale.bins
+    levels = scan.of_levels(projection) if projection else scan
+    if bins and levels.is_one_block and settings.k != "auto":
+        labels = scan.backend.xp.empty(scan.window.shape, np.uint8)
+        _segment_levels(scan, levels.whole(), binning, [scan.name], settings, labels)
+        return labels
+    histogram = Histogram(binning, levels.count(None, bins))
     model = fitting.solve(histogram, settings, scan.backend, scan.name)
-    fitting.tell(scan)
-    return colors.render(replace(model._labeller(settings.smooth), projection=None))
+    fitting.tell(scan, model.strays)
+    return levels.render(replace(model._labeller(settings.smooth), projection=None))
 
 
 def segment_stack(stack: Array, settings: Settings) -> Array:
