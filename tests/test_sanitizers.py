@@ -44,7 +44,7 @@ cuts = partial(drawn, checks.test_cuts_and_median_of_a_stack)
 WORK = {
     "assign": assign,
     "count_bytes": drawn(checks.test_count_levels_of_a_stack, dtype="uint8", masked=True),
-    "count_colors": drawn(checks.test_count_colors, masked=False, expected_pixels=100),
+    "count_colors": drawn(checks.test_count_colors, masked=False, expected=(100, True)),
     "count_slices": drawn(checks.test_count_bins_clamps, dtype="float32", size=100),
     "label": cuts(dtype="int16", masked=True, window=5, k=12),
     "label_3x3": cuts(dtype="uint8", masked=True, window=3, k=5),
