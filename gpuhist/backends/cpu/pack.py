@@ -1,4 +1,4 @@
-"""Rearranging bands, which NumPy does a value at a time and these loops do in vectors."""
+"""Rearranging and rescaling bands, which these loops do in vectors and in one pass."""
 
 import numpy as np
 
@@ -20,6 +20,23 @@ def pick(raw: HostArray, bands: tuple[int, ...]) -> HostArray | None:
     else:
         _pick(flat(bits), few, bands, out.reshape(-1))
     return out.view(raw.dtype)
+
+
+def rescaled(
+    stored: HostArray, scales: HostArray, offsets: HostArray, dtype: np.dtype
+) -> HostArray:
+    """`stored * scales + offsets` in float64, as floats of `dtype`. Each has a row's shape."""
+    out = buffers.empty(stored.shape, dtype)
+    _rescale(flat(stored), flat(scales), flat(offsets), out.reshape(len(out), -1))
+    return out
+
+
+@kernel
+def _rescale(stored: HostArray, scales: HostArray, offsets: HostArray, out: HostArray) -> None:
+    for y in range(len(out)):
+        row, values = out[y], stored[y * scales.size :]
+        for i in range(row.size):
+            row[i] = values[i] * scales[i] + offsets[i]
 
 
 @kernel

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuhist.backends import holding, on_gpu
-from gpuhist.backends.cpu.pack import pick
+from gpuhist.backends.cpu.pack import pick, rescaled
 from gpuhist.core.blocks import Array, Block, HostArray
 from gpuhist.core.rules import Fences
 from gpuhist.io.meaning.bands import Band, Bands, Roles
@@ -185,6 +185,8 @@ def _values(stored: Array, bands: Sequence[Band], dtype: np.dtype) -> Array:
             backend.upload(np.tile(np.array(numbers, np.float64), (stored.shape[1], 1)))
             for numbers in zip(*((band.scale, band.offset) for band in bands), strict=True)
         )
+        if backend.name == "cpu" and dtype.kind == "f" and stored.size:
+            return rescaled(stored, scales, offsets, dtype)
         values = stored * scales
         values += offsets
     if values.dtype.kind == "f" and dtype.kind != "f":
