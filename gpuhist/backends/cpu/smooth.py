@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from gpuhist.backends.cpu.count import count_levels
 from gpuhist.backends.cpu.jit import flat, inlined, kernel
-from gpuhist.core.blocks import Array
+from gpuhist.core.blocks import Array, Block
 
 Nine = tuple[int, int, int, int, int, int, int, int, int]
 
@@ -11,12 +12,20 @@ Nine = tuple[int, int, int, int, int, int, int, int, int]
 def smooth(
     labels: Array, window: int, majority: bool, top: int, out: Array, classes: int = 255
 ) -> None:
-    """These loops need no bound on `classes`: the highest label present is cheap to find."""
+    """These loops need no bound on `classes`: the labels present are cheap to find."""
     labels = flat(labels).reshape(labels.shape)
     if window == 3:
         _smooth_3x3(labels, True if majority else None, top, out)
-    else:
-        _smooth_any(labels, int(labels.max()), window // 2, majority, top, out)
+        return
+    counts = np.zeros((1, 256), np.int64)
+    count_levels(Block(labels), counts)
+    present = np.uint8(1) + np.flatnonzero(counts[0, 1:]).astype(np.uint8)
+    if not present.size:
+        out[...] = 0
+        return
+    narrowest = np.uint8 if window**2 < 256 else np.uint16  # so that a vector holds more
+    columns = np.zeros((len(present), labels.shape[1] + window - 1), narrowest)
+    _smooth_any(labels, present, columns, majority, top, out)
 
 
 @inlined
@@ -102,54 +111,64 @@ def _smooth_3x3(labels: Array, majority: bool | None, top: int, out: Array) -> N
             smoothed[x] = winner if own else own
 
 
-@inlined
-def _slide(labels: Array, y: int, change: int, columns: Array, radius: int) -> None:
-    if 0 <= y < len(labels):
-        row = labels[y]
-        for x in range(row.size):
-            columns[row[x], np.uintp(x + radius)] += change
-
-
-@inlined
-def _window_sums(column: Array, radius: int, sums: Array) -> None:
-    for x in range(sums.size):
-        sums[x] = 0
-    for offset in range(2 * radius + 1):
-        shifted = column[offset:]
-        for x in range(sums.size):
-            sums[x] += shifted[x]
+@kernel
+def _slide(entering: Array, leaving: Array, least: np.uint8, most: np.uint8, counts: Array) -> None:
+    for x in range(entering.size):
+        gained = (least <= entering[x]) & (entering[x] <= most)
+        lost = (least <= leaving[x]) & (leaving[x] <= most)
+        counts[x] += np.uint8(gained) - np.uint8(lost)
 
 
 @kernel
-def _smooth_any(labels: Array, k: int, radius: int, majority: bool, top: int, out: Array) -> None:
-    """Keep each class's count in each column of the window's rows, and sum them across."""
-    width = labels.shape[1]
-    columns = np.zeros((k + 1, width + 2 * radius), np.uint16)
-    votes = np.zeros((k + 1, width), np.uint16)
-    bar, seen = np.zeros(width, np.uint16), np.zeros(width, np.uint16)
-    for y in range(top - radius, top + radius):
-        _slide(labels, y, 1, columns, radius)
-    for y in range(len(out)):
-        _slide(labels, top + y + radius, 1, columns, radius)
-        own, winner = labels[top + y], out[y]
+def _window_sums(counts: Array, radius: int, sums: Array) -> None:
+    for x in range(sums.size):
+        sums[x] = counts[x]
+    for offset in range(1, 2 * radius, 2):
+        for x in range(sums.size):
+            sums[x] += counts[np.uintp(x + offset)] + counts[np.uintp(x + offset + 1)]
+
+
+@kernel
+def _take_lead(label: np.uint8, votes: Array, own: Array, most: Array, winner: Array) -> None:
+    for x in range(winner.size):
+        count, best, earlier = votes[x], most[x], winner[x]
+        leads = (count > best) | ((count == best) & (own[x] == label))
+        winner[x], most[x] = (label if leads else earlier), max(best, count)
+
+
+@kernel
+def _pass_median(label: np.uint8, below: Array, total: Array, winner: Array) -> None:
+    for x in range(winner.size):
+        passed = below[x] < total.dtype.type(total[x] - below[x])
+        winner[x] = max(winner[x], label if passed else np.uint8(0))
+
+
+@kernel
+def _smooth_any(
+    labels: Array, present: Array, columns: Array, majority: bool, top: int, out: Array
+) -> None:
+    """`columns` counts each class in the window's rows; for a median, with all below it."""
+    height, width = labels.shape
+    radius = (columns.shape[1] - width) // 2
+    votes, bar = np.empty(width, columns.dtype), np.empty(width, columns.dtype)
+    nothing, first = np.zeros(width, np.uint8), max(0, top - radius)
+    for y in range(top - 2 * radius, top + len(out)):
+        entering = labels[y + radius] if first <= y + radius < height else nothing
+        leaving = labels[y - radius - 1] if first <= y - radius - 1 else nothing
+        for place, label in enumerate(present):
+            _slide(entering, leaving, present[place * majority], label, columns[place, radius:])
+        if y < top:
+            continue
+        own, winner = labels[y], out[y - top]
+        winner[:], bar[:] = present[0], 0
+        if majority:
+            for place, label in enumerate(present):
+                _window_sums(columns[place], radius, votes)
+                _take_lead(label, votes, own, bar, winner)
+        else:
+            _window_sums(columns[-1], radius, bar)
+            for place, label in enumerate(present[1:]):
+                _window_sums(columns[place], radius, votes)
+                _pass_median(label, votes, bar, winner)
         for x in range(width):
-            bar[x], seen[x], winner[x] = 0, 0, 1
-        for label in range(1, k + 1):
-            count = votes[label]
-            _window_sums(columns[label], radius, count)
-            for x in range(width):
-                if majority:
-                    leads = (count[x] > bar[x]) | ((count[x] == bar[x]) & (own[x] == label))
-                    winner[x] = np.uint8(label) if leads else winner[x]
-                    bar[x] = max(bar[x], count[x])
-                else:
-                    bar[x] += count[x]
-        if not majority:
-            for label in range(1, k):
-                count = votes[label]
-                for x in range(width):
-                    seen[x] += count[x]
-                    winner[x] += seen[x] < np.uint16(bar[x] - seen[x])
-        for x in range(width):
-            winner[x] = winner[x] if own[x] else own[x]
-        _slide(labels, top + y - radius, -1, columns, radius)
+            winner[x] *= own[x] != 0
