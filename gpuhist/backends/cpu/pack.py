@@ -6,19 +6,21 @@ from gpuhist.backends.cpu.jit import Lanes, flat, kernel, lanes
 from gpuhist.core import buffers
 from gpuhist.core.blocks import HostArray
 
+_SQUARE = 64
 
-def pick(raw: HostArray, bands: tuple[int, ...]) -> HostArray | None:
-    """Some bands of `(y, x, band)`, contiguous; None if the layout is not one of the usual two."""
-    planar, few = raw[..., 0].flags.c_contiguous, lanes(raw.shape[2])
-    if not (lanes(len(bands)) and (planar or (few and raw.flags.c_contiguous))):
-        return None
-    bits = raw.view(f"u{raw.itemsize}")
+
+def pick(raw: HostArray, bands: tuple[int, ...]) -> HostArray:
+    """A few bands of `(y, x, band)`, contiguous."""
+    bits, few = raw.view(f"u{raw.itemsize}"), lanes(raw.shape[2])
     out = buffers.empty((*raw.shape[:2], len(bands)), bits.dtype)
-    if planar:
+    if raw[..., 0].flags.c_contiguous:
         planes = tuple(flat(bits[..., band]) for band in bands)
         interleave(planes, raw.shape[1], out.reshape(len(out), -1))
-    else:
+    elif few and raw.flags.c_contiguous:
         _pick(flat(bits), few, bands, out.reshape(-1))
+    else:
+        bits.flags.writeable = False  # Numba would compile a writable one separately
+        _pick_anywhere(bits, bands, out)
     return out.view(raw.dtype)
 
 
@@ -54,3 +56,16 @@ def _pick(pixels: HostArray, few: Lanes, bands: tuple[int, ...], out: HostArray)
     for i in range(out.size // len(bands)):
         for place in range(len(bands)):
             out[np.uintp(i * len(bands) + place)] = pixels[np.uintp(i * len(few) + bands[place])]
+
+
+@kernel
+def _pick_anywhere(raw: HostArray, bands: tuple[int, ...], out: HostArray) -> None:
+    """In squares, since the rows of a transposed image lie across its memory."""
+    height, width, _ = out.shape
+    for top in range(0, height, _SQUARE):
+        for left in range(0, width, _SQUARE):
+            for y in range(top, min(top + _SQUARE, height)):
+                for x in range(left, min(left + _SQUARE, width)):
+                    at = np.uintp(y), np.uintp(x)
+                    for place in range(len(bands)):
+                        out[at[0], at[1], place] = raw[at[0], at[1], np.uintp(bands[place])]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuhist.backends import holding, on_gpu
+from gpuhist.backends.cpu.jit import lanes
 from gpuhist.backends.cpu.pack import pick, rescaled
 from gpuhist.core.blocks import Array, Block, HostArray
 from gpuhist.core.rules import Fences
@@ -201,10 +202,11 @@ def _values(stored: Array, bands: Sequence[Band], dtype: np.dtype) -> Array:
 def pack(raw: Array, bands: tuple[int, ...]) -> Array:
     """Some bands, contiguous and in their working type; a view where they already are."""
     xp, dtype = holding(raw).xp, working_dtype(raw.dtype)
-    if bands == tuple(range(raw.shape[2])) and (raw.strides[2] == raw.itemsize or len(bands) == 1):
+    whole_pixels = raw.strides[1:] == (len(bands) * raw.itemsize, raw.itemsize)
+    if bands == tuple(range(raw.shape[2])) and (whole_pixels or len(bands) == 1):
         return xp.ascontiguousarray(raw, dtype=dtype)
-    if not on_gpu(raw) and raw.dtype == dtype and (picked := pick(raw, bands)) is not None:
-        return picked
+    if not on_gpu(raw) and raw.dtype == dtype and lanes(len(bands)):
+        return pick(raw, bands)
     pixels = xp.empty((*raw.shape[:2], len(bands)), dtype)
     for place, band in enumerate(bands):  # a band at a time: short inner loops are slow in NumPy
         pixels[..., place] = raw[..., band]
