@@ -101,15 +101,22 @@ def test_count_colors(device, masked, expected, case):
     assert_array_equal(counter.collect(), (codes, 2 * counts))
 
 
-@pytest.mark.parametrize("correlated", [False, True])
-def test_colors_that_occur_about_as_often_as_a_byte_holds(device, correlated):
+@pytest.mark.parametrize(("correlated", "shuffled"), [(False, True), (True, True), (True, False)])
+@pytest.mark.parametrize("masked", [False, True])
+def test_colors_that_occur_about_as_often_as_a_byte_holds(device, correlated, shuffled, masked):
     random = np.random.default_rng(0)
     counts = np.array([1, *(255 * n + more for n in (1, 2, 40) for more in range(-1, 4)), 70_000])
     codes = np.sort([0, COLORS - 1, *random.choice(COLORS, len(counts) - 2, replace=False)])
-    pixels = from_codes(random.permutation(np.repeat(codes, counts)))
+    found = np.repeat(codes, counts)
+    pixels = from_codes(random.permutation(found) if shuffled else found)
+    valid = np.ones(len(pixels), bool)
+    if masked:  # among the commonest colour's, and a long run of one that must not be listed
+        valid = np.concatenate([valid, np.zeros(5000, bool)])
+        pixels = np.concatenate([pixels, from_codes(np.repeat([codes[-1], 7], [10, 4990]))])
     counter = device.backend.color_counter(10**9, correlated)
-    for part in np.split(pixels, [1, 200, 201, 60_000]):
-        counter.add(Block(device.put(part[None])))
+    for part in np.split(np.arange(len(pixels)), [1, 200, 201, 60_000]):
+        mask = valid[None, part] if masked else None
+        counter.add(Block(device.put(pixels[None, part]), device.put(mask)))
     assert_array_equal(counter.collect(), (codes, counts))
 
 

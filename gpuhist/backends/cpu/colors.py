@@ -126,9 +126,18 @@ def _count(
     places, found = np.empty(_RUN, np.uint32), 0
     for start in range(0, pixels.size // 3, _RUN):
         run, own = min(_RUN, pixels.size // 3 - start), pixels[3 * start :]
+        least, greatest = np.uint32(256 * _PLANE), np.uint32(0)
         for i in range(run):
             red, green, blue = _color_at(own, i)
-            places[i] = _place(red, green, blue, shear)
+            place = places[i] = _place(red, green, blue, shear)
+            least, greatest = min(least, place), max(greatest, place)
+        if least == greatest:  # in a flat run, each addition would wait for the last
+            total = table[least] + (run if valid is None else valid[start : start + run].sum())
+            wraps = max(0, total - 1) // _CARRY
+            table[least] = total - _CARRY * wraps
+            wrapped[found : found + wraps] = _code(own[0], own[1], own[2])
+            found += wraps
+            continue
         for i in range(run):
             place = places[i]
             if not (True if valid is None else valid[np.uintp(start + i)]):
