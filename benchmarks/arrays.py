@@ -1,6 +1,5 @@
 """Calls on arrays in memory, after a first call that loads what they need."""
 
-import tracemalloc
 from functools import partial
 
 import ckwrap
@@ -67,13 +66,9 @@ def _by_pca(image, k):
 
 def _row(bench, job, ours, peer_name, peer):
     ours()
-    tracemalloc.start()
-    ours()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
     mine, theirs = (call_seconds(call, bench.repeats) * 1000 for call in (ours, peer))
     times = {"gpuhist, ms": mine, "peer, ms": theirs, "times faster": theirs / mine}
-    return {"job": job, "peer": peer_name, **times, "gpuhist, MB": round(peak / 1e6)}
+    return {"job": job, "peer": peer_name, **times}
 
 
 def _rows(bench, rgb, everything):
