@@ -10,6 +10,9 @@ from rasterio import Affine, warp
 
 import gpuhist
 from gpuhist import InputError, Notice
+from gpuhist.core.settings import Settings
+from gpuhist.io.read import grids
+from gpuhist.io.read.opening import open_file
 from tests.images import CRS, TRANSFORM, read, write
 from tests.test_meaning import in_a_folder, mapped, one_note, photo  # noqa: F401
 
@@ -148,6 +151,16 @@ def test_each_pixel_is_the_one_that_its_centre_lies_in(own, transform, crs, size
     ]
     assert (labels == nearby).any(axis=0).all()
     assert 0.3 < (labels > 0).mean() < 1
+
+
+def test_a_grid_around_a_pole_is_read_in_large_tiles():
+    cap = write(
+        "a.tif", photo(600, 700), crs="EPSG:4326", transform=Affine(0.5, 0, -175, 0, -0.05, 89)
+    )
+    grid = write("grid.tif", photo(), crs="EPSG:3413", transform=Affine(9000, 0, 0, 0, -9000, 0))
+    source, polar = (open_file(path, Settings()) for path in (cap, grid))
+    warped, _ = grids.on_grid(source, grids.grid_of(polar.raster))
+    assert warped.raster.chunk == (512, 512)
 
 
 def test_centres_on_edges_all_fall_the_same_way():

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from gpuhist.backends import packed
 from gpuhist.core.blocks import Block, HostArray, Window
 from gpuhist.errors import GridError
 from gpuhist.io.georeference import Georeference
@@ -106,13 +105,13 @@ def _transformer(start: str, end: str) -> Any:
         ) from None
 
 
-def _outline(window: Window, start: Georeference, end: Georeference) -> HostArray:
+def _outline(window: Window, moved: Points) -> HostArray:
     """Points of a window on one grid, as columns and rows of another."""
     columns, rows = np.meshgrid(
         np.linspace(window.left, window.right, _OUTLINE_POINTS),
         np.linspace(window.top, window.bottom, _OUTLINE_POINTS),
     )
-    points = _between(start, end)(columns, rows)
+    points = moved(columns, rows)
     return np.asarray(points[:, ~np.isnan(points[0])])
 
 
@@ -130,7 +129,7 @@ def on_grid(
         )
     place = within
     if place is None:
-        outline = _outline(raster.window, raster.georeference, grid)
+        outline = _outline(raster.window, _between(raster.georeference, grid))
         if not outline.size:
             raise GridError(f"{raster.name} lies outside the map's CRS; choose another with `grid`")
         (left, top), (right, bottom) = np.rint([outline.min(axis=1), outline.max(axis=1)]).tolist()
@@ -142,11 +141,11 @@ class Warped(Source):
     """It interpolates between exact points in each tile, so it always reads the same tiles."""
 
     def __init__(self, source: Source, grid: Georeference, shape: tuple[int, int]) -> None:
-        self._source = source
+        self._source, in_source = source, _between(grid, source.raster.georeference)
         # The median of a few pixels, since one on a pole spans all longitudes.
         rows, columns = (size * np.array([1, 3, 5]) // 6 for size in shape)
         pixels = (Window(0, 0, 1, 1).moved(y, x) for y in rows for x in columns)
-        outlines = (_outline(pixel, grid, source.raster.georeference) for pixel in pixels)
+        outlines = (_outline(pixel, in_source) for pixel in pixels)
         coarser = np.median([np.ptp(one, axis=1).max() for one in outlines if one.size] or [1])
         side = max(1, min(_WARPED_SIDE, int(_LARGEST_READ / coarser)))
         self.raster = replace(
@@ -168,6 +167,6 @@ class Warped(Source):
                 for tile in window.cells(*self.raster.chunk):
                     lattice = Lattice.of(tile & self.raster.window, in_source)
                     if (area := lattice.area(stored.window)).size:
-                        yield lattice.picked(packed(assemble(area, [(0, stored.window)])))
+                        yield lattice.picked(assemble(area, [(0, stored.window)]))
 
             yield lambda window: pasted(window, tiles(window), selection, self.raster.dtype)
