@@ -3,8 +3,9 @@
 import numpy as np
 
 from gpuhist.backends.cpu.colors import encode_colors
-from gpuhist.backends.cpu.jit import flat, kernel
+from gpuhist.backends.cpu.jit import flat, kernel, lanes
 from gpuhist.backends.cpu.kmeans import embed, nearest
+from gpuhist.backends.cpu.project import translate
 from gpuhist.backends.cpu.scores import highest
 from gpuhist.backends.cpu.smooth import smooth
 from gpuhist.core.blocks import Array, Block
@@ -62,7 +63,7 @@ def _cut(values: Array, thresholds: Array, labels: Array) -> None:
     if len(thresholds) > _COMPARE_UP_TO:
         unsigned = np.arange(1 << limits.bits, dtype=f"u{values.itemsize}")
         table = np.searchsorted(thresholds, unsigned.view(values.dtype)).astype(np.uint8) + 1
-        _translate(values.view(unsigned.dtype), table, labels)
+        translate(values.view(unsigned.dtype), lanes(1), table[None], labels)
         return
     inside = [min(int(cut // 1), limits.max) for cut in thresholds.tolist() if cut >= limits.min]
     lowest = 1 + len(thresholds) - len(inside)
@@ -78,12 +79,6 @@ def _compare(values: Array, cuts: Array, lowest: int, labels: Array) -> None:
         for cut in cuts:
             for i in range(run.size):
                 out[i] += run[i] > cut
-
-
-@kernel
-def _translate(values: Array, table: Array, labels: Array) -> None:
-    for i in range(labels.size):
-        labels[i] = table[values[i]]
 
 
 @kernel

@@ -21,7 +21,7 @@ def project(pixels: Array, projection: Projection, out: Array | None = None) -> 
         _weighted_mean(flat(pixels), tuple(weights), weights.sum(), out.reshape(-1))
     elif _has_table(pixels, projection):
         table, levels = _table(projection, pixels.dtype), pixels.view(f"u{pixels.itemsize}")
-        _translate(flat(levels), lanes(pixels.shape[2]), table, out.reshape(-1))
+        translate(flat(levels), lanes(pixels.shape[2]), table, out.reshape(-1))
     else:
         _compute(pixels, projection, out)
     return out
@@ -57,7 +57,7 @@ def _table(projection: Projection, dtype: np.dtype) -> Array:
 
 
 @kernel
-def _translate(levels: Array, few: Lanes, table: Array, out: Array) -> None:
+def translate(levels: Array, few: Lanes, table: Array, out: Array) -> None:
     for i in range(out.size // len(few)):
         for band in range(len(few)):
             at = np.uintp(i * len(few) + band)
