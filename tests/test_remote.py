@@ -127,6 +127,11 @@ def test_neighbouring_tiles_share_a_request(web, tmp_path):
     assert web.requests.count("/a.tif") < 99 / 4
 
 
+def test_lzw(web, tmp_path):
+    write(tmp_path / "a.tif", IMAGE, **TILED | {"compress": "lzw", "predictor": 2})
+    assert gpuhist.histogram(web.url("a.tif")) == gpuhist.histogram(IMAGE)
+
+
 def test_http_failures_name_the_cause_and_no_secret(web, tmp_path, cli):
     with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False):
         write(tmp_path / "a.tif", IMAGE, mask=VALID, **TILED)
