@@ -32,7 +32,7 @@ class Share(NamedTuple):
 
 type Step[T] = Callable[[Share], T]
 
-_COUNTER_LIMIT = 1 << 31  # colours are counted in 32 bits
+_COUNTER_LIMIT = 1 << 31  # a GPU counts colours in 32 bits
 
 
 def _without_outliers(load: Load, fences: Fences | None) -> Block:
