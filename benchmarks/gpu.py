@@ -40,13 +40,24 @@ def cuda_toolkit():
     return Toolkit("cuda", cupy, ndimage, cupy.fuse, cupy.asnumpy, seconds)
 
 
-def _best(kit, call):
-    """The first call compiles; slow ones repeat less."""
-    call()
+def _best(kit, call, compiled=False):
+    """A first call compiles; slow ones repeat less."""
+    if not compiled:
+        call()
     times = [kit.seconds(call)]
     while len(times) < 20 and sum(times) < 0.5:
         times.append(kit.seconds(call))
     return min(times)
+
+
+def _copy_rate(kit, array):
+    """Bytes read and written a second. CuPy's `copy` is a far slower kernel than its `copyto`."""
+    return 2 * array.nbytes / _best(kit, partial(kit.xp.copyto, kit.xp.empty_like(array), array))
+
+
+def _require_equal(found, expected, name=""):
+    if not np.array_equal(found, expected):  # which is many times quicker
+        assert_array_equal(found, expected, name)
 
 
 def _image(xp, photo, side, content):
@@ -94,16 +105,20 @@ def resident(kit, photo, megapixels):
     side, plain, rows = round(1000 * megapixels**0.5), Plain(kit), {}
     for content in CONTENTS:
         rgb = _image(kit.xp, photo, side, content)
-        copy_rate = 2 * rgb.nbytes / _best(kit, rgb.copy)
+        copy_rate, on_host = _copy_rate(kit, rgb), kit.to_host(rgb)
         for name, image, moved, ours, theirs in _jobs(kit, plain, rgb):
             job = partial(ours, image, device=kit.device)
             seconds, result = _best(kit, job), kit.to_host(job())
-            assert_array_equal(result, ours(kit.to_host(image), device="cpu"), f"{name}, {content}")
+            expected = ours(on_host if image is rgb else kit.to_host(image), device="cpu")
+            _require_equal(result, expected, f"{name}, {content}")
             if content != "photo":
                 rows[name][f"{content} over photo"] = seconds * 1000 / rows[name]["ms"]
                 continue
             _check_against_plain(name, result, kit.to_host(theirs(image)))
-            rate, peer = moved * side**2 / seconds, _best(kit, partial(theirs, image))
+            rate, peer = (
+                moved * side**2 / seconds,
+                _best(kit, partial(theirs, image), compiled=True),
+            )
             rows[name] = {
                 "job": name,
                 "ms": seconds * 1000,
@@ -122,7 +137,7 @@ def stack(kit, scene, count):
     looped = _best(kit, lambda: [plain.gray(image, K) for image in images])
     for solver in ("exact", "lloyd"):
         job = partial(gpuhist.segment_stack, k=K, smooth=3, solver=solver)
-        assert_array_equal(kit.to_host(job(images)), job(kit.to_host(images), device="cpu"))
+        _require_equal(kit.to_host(job(images)), job(kit.to_host(images), device="cpu"))
         seconds = _best(kit, partial(job, images))
         times = {"ms": seconds * 1000, "plain loop, ms": looped * 1000}
         rows.append({"solver": solver, **times, "times faster": looped / seconds})
@@ -169,10 +184,10 @@ def single_kernels(kit, photo, side):
     backend, cpu, rows = backends.load(kit.device), backends.load("cpu"), {}
     for content in ("photo", "flat"):
         rgb = _image(kit.xp, photo, side, content)
-        copy_rate = 2 * rgb.nbytes / _best(kit, rgb.copy)
+        copy_rate = _copy_rate(kit, rgb)
         for name, values, moved, call in _loops(kit, rgb):
             found, expected = call(backend, values), call(cpu, kit.to_host(values))
-            assert_array_equal(kit.to_host(found), expected, f"{name}, {content}")
+            _require_equal(kit.to_host(found), expected, f"{name}, {content}")
             rate = moved * side**2 / _best(kit, partial(call, backend, values))
             row = rows.setdefault(name, {"kernel": name})
             row[f"{content}, % of a copy's GB/s"] = 100 * rate / copy_rate
@@ -207,7 +222,7 @@ def end_to_end(kit, scene, photo, side):
                 row, run = {"input": kind, "method": method}, partial(job, method=method, smooth=3)
                 expected = run(device="cpu")
                 for device in ("cpu", kit.device, "auto"):
-                    assert_array_equal(run(device=device), expected)
+                    _require_equal(run(device=device), expected)
                     row[f"{device}, s"] = call_seconds(partial(run, device=device), 2, 0)
                 limit = floor_seconds(source, target, 1) if kind == "file" else upload
                 rows.append(row | {"one upload, or the codecs, s": limit})
@@ -218,11 +233,12 @@ def tables(kit, megapixels, images, side):
     """The most useful first. One that fails does not cost the rest."""
     scene = Patchwork([], seed=0)
     photo = scene.image(min(side, 4096))
-    planned = [partial(resident, kit, photo, size) for size in megapixels]
+    first, *others = (partial(resident, kit, photo, size) for size in megapixels)
+    planned = [first, partial(end_to_end, kit, scene, photo, side)]
     planned += [partial(stack, kit, scene, images), partial(single_kernels, kit, photo, side)]
     if importlib.util.find_spec("cucim"):
         planned.append(partial(beside_cucim, kit, photo, side))
-    planned.append(partial(end_to_end, kit, scene, photo, side))
+    planned += others
     failures = []
     for measure in planned:
         try:
@@ -235,7 +251,7 @@ def tables(kit, megapixels, images, side):
 
 
 def main(
-    megapixels: Annotated[list[float] | None, typer.Option(help="16, 1000 and 1.")] = None,
+    megapixels: Annotated[list[float] | None, typer.Option(help="1000, 16 and 1.")] = None,
     images: int = 1000,
     side: Annotated[int, typer.Option(help="Of the end-to-end input.")] = 16384,
     json: Path | None = None,
@@ -244,7 +260,7 @@ def main(
         raise SystemExit(f"No GPU: {reason}")
     from gpuhist.backends.cuda.device import names
 
-    publish(tables(cuda_toolkit(), megapixels or (16, 1000, 1), images, side), json, gpu=names()[0])
+    publish(tables(cuda_toolkit(), megapixels or (1000, 16, 1), images, side), json, gpu=names()[0])
 
 
 if __name__ == "__main__":

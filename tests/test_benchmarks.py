@@ -60,7 +60,7 @@ def test_the_peers_do_the_same_job(tmp_path, peer, method):
 
 def test_the_gpu_benchmark_with_numpy_in_cupys_place():
     kit = Toolkit("cpu", np, ndimage, lambda f: f, np.asarray, lambda f: call_seconds(f, 1, 0))
-    resident, stack, *_, end_to_end = gpu.tables(kit, [0.01], 2, 128)
+    resident, end_to_end, stack, *_ = gpu.tables(kit, [0.01], 2, 128)
     assert [len(table.rows) for table in (resident, stack, end_to_end)] == [6, 2, 8]
     assert all("noise over photo" in row for row in resident.rows)
 
