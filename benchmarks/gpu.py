@@ -51,7 +51,7 @@ def _best(kit, call, compiled=False):
 
 
 def _copy_rate(kit, array):
-    """Bytes read and written a second. CuPy's `copy` is a far slower kernel than its `copyto`."""
+    """Bytes read and written a second. CuPy's `copy` falls far short of the card's bandwidth."""
     return 2 * array.nbytes / _best(kit, partial(kit.xp.copyto, kit.xp.empty_like(array), array))
 
 
@@ -115,10 +115,8 @@ def resident(kit, photo, megapixels):
                 rows[name][f"{content} over photo"] = seconds * 1000 / rows[name]["ms"]
                 continue
             _check_against_plain(name, result, kit.to_host(theirs(image)))
-            rate, peer = (
-                moved * side**2 / seconds,
-                _best(kit, partial(theirs, image), compiled=True),
-            )
+            rate = moved * side**2 / seconds
+            peer = _best(kit, partial(theirs, image), compiled=True)
             rows[name] = {
                 "job": name,
                 "ms": seconds * 1000,
