@@ -4,11 +4,10 @@ import compileall
 import tempfile
 import warnings
 from pathlib import Path
-from typing import Annotated
 
+import click
 import numpy as np
 import rasterio
-import typer
 
 import gpuhist
 from benchmarks import arrays, crossovers, files, maps, scale, zones
@@ -29,27 +28,25 @@ def _photo(path):
     return to_display(np.ascontiguousarray(bands.transpose(1, 2, 0)))
 
 
-def main(
-    suites: Annotated[list[str] | None, typer.Argument(help=f"Of {', '.join(SUITES)}.")] = None,
-    source: Annotated[list[Path] | None, typer.Option(help="An image to cut from.")] = None,
-    size: Annotated[int, typer.Option(min=256, help="The large mosaic's side.")] = 16384,
-    seed: int = 0,
-    k: int = 5,
-    repeats: int = 3,
-    keep: Annotated[Path | None, typer.Option(help="A folder to keep the mosaics in.")] = None,
-    json: Annotated[Path | None, typer.Option(help="Also write the results here.")] = None,
-):
-    if unknown := set(suites or ()) - SUITES.keys():
-        raise typer.BadParameter(f"there is no suite {unknown.pop()}")
+@click.command()
+@click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)))
+@click.option("--source", type=Path, multiple=True, help="An image to cut from.")
+@click.option("--size", type=click.IntRange(256), default=16384, help="The large mosaic's side.")
+@click.option("--seed", default=0)
+@click.option("--k", default=5)
+@click.option("--repeats", default=3)
+@click.option("--keep", type=Path, help="A folder to keep the mosaics in.")
+@click.option("--json", type=Path, help="Also write the results here.")
+def main(suites, source, size, seed, k, repeats, keep, json):
     compileall.compile_dir(Path(gpuhist.__file__).parent, quiet=1)  # as installing it would
-    names = [path.stem for path in source or ()] or ["generated"]
+    names = [path.stem for path in source] or ["generated"]
     with tempfile.TemporaryDirectory() as scratch:
         folder = (keep or Path(scratch)).resolve() / f"{'+'.join(names)}-{seed}"
         folder.mkdir(parents=True, exist_ok=True)
-        bench = Bench(Patchwork(list(map(_photo, source or ())), seed), folder, size, k, repeats)
+        bench = Bench(Patchwork(list(map(_photo, source)), seed), folder, size, k, repeats)
         tables = (SUITES[name](bench) for name in suites or SUITES)
         publish(tables, json, source=" ".join(names), size=size, seed=seed, k=k)
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    main()

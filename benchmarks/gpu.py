@@ -5,10 +5,9 @@ import tempfile
 import traceback
 from functools import partial
 from pathlib import Path
-from typing import Annotated
 
+import click
 import numpy as np
-import typer
 from numpy.testing import assert_array_equal
 
 import gpuhist
@@ -248,18 +247,18 @@ def tables(kit, megapixels, images, side):
         raise ExceptionGroup("some tables failed", failures)
 
 
-def main(
-    megapixels: Annotated[list[float] | None, typer.Option(help="1000, 16 and 1.")] = None,
-    images: int = 1000,
-    side: Annotated[int, typer.Option(help="Of the end-to-end input.")] = 16384,
-    json: Path | None = None,
-):
+@click.command()
+@click.option("--megapixels", type=float, multiple=True, default=(1000, 16, 1))
+@click.option("--images", default=1000)
+@click.option("--side", default=16384, help="Of the end-to-end input.")
+@click.option("--json", type=Path, help="Also write the results here.")
+def main(megapixels, images, side, json):
     if reason := backends.why_no_cuda():
         raise SystemExit(f"No GPU: {reason}")
     from gpuhist.backends.cuda.device import names
 
-    publish(tables(cuda_toolkit(), megapixels or (1000, 16, 1), images, side), json, gpu=names()[0])
+    publish(tables(cuda_toolkit(), megapixels, images, side), json, gpu=names()[0])
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    main()

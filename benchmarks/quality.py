@@ -3,10 +3,9 @@
 import re
 from collections import defaultdict
 from pathlib import Path
-from typing import Annotated
 
+import click
 import numpy as np
-import typer
 from scipy.ndimage import binary_erosion, median_filter
 from sklearn.cluster import KMeans
 from sklearn.ensemble import RandomForestClassifier
@@ -172,7 +171,7 @@ def measure(paired, ignore, methods):
     for name, (image_path, mask_path) in paired.items():
         image, truth = read(image_path), class_numbers(read(mask_path), ignore)
         if truth.max() < 2:  # every method would be perfect
-            typer.echo(f"{name} is left out: its truth has fewer than two classes", err=True)
+            click.echo(f"{name} is left out: its truth has fewer than two classes", err=True)
             continue
         rows.append(
             {"image": name, "k": int(truth.max()), **papers_protocol(image, truth, methods)}
@@ -180,26 +179,26 @@ def measure(paired, ignore, methods):
         unaided.append(unsupervised(image, truth, methods))
         sampled.append(trained(image, truth))
     if not rows:
-        raise typer.BadParameter("no image is left to score")
+        raise click.BadParameter("no image is left to score")
     means = {name: np.mean([row[name] for row in rows]) for name in list(rows[0])[2:]}
     yield Table("PSNR in dB, started from the truth", [*rows, {"image": "mean", **means}])
     yield compared("Unsupervised", unaided, BASELINE)
     yield compared("Trained", sampled, FOREST)
 
 
-def main(
-    folder: Path,
-    images: Annotated[str, typer.Option(help="A pattern within the folder.")] = "*_image.*",
-    masks: Annotated[str, typer.Option(help="Its first * matches the image's.")] = "*_mask.*",
-    ignore: Annotated[list[str] | None, typer.Option(help="A true value or #rrggbb.")] = None,
-    ndvi: Annotated[tuple[int, int] | None, typer.Option(help="Infrared and red bands.")] = None,
-    json: Path | None = None,
-):
+@click.command()
+@click.argument("folder", type=Path)
+@click.option("--images", default="*_image.*", help="A pattern within the folder.")
+@click.option("--masks", default="*_mask.*", help="Its first * matches the image's.")
+@click.option("--ignore", multiple=True, help="A true value or #rrggbb.")
+@click.option("--ndvi", type=(int, int), help="Infrared and red bands.")
+@click.option("--json", type=Path, help="Also write the results here.")
+def main(folder, images, masks, ignore, ndvi, json):
     if not (paired := pairs(folder, images, masks)):
-        raise typer.BadParameter(f"{folder} holds no pairs of {images} and {masks}")
+        raise click.BadParameter(f"{folder} holds no pairs of {images} and {masks}")
     methods = METHODS | ({"ndvi": {"method": "ndvi", "bands": ndvi}} if ndvi else {})
-    publish(measure(paired, ignore or (), methods), json)
+    publish(measure(paired, ignore, methods), json)
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    main()

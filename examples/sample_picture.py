@@ -1,12 +1,14 @@
 """Draw the README's picture: the sample, its class map, and its colours' clusters."""
 
-import typer
+import click
 from matplotlib.figure import Figure
 
 import gpuhist
 
 
-def main(output: str):
+@click.command()
+@click.argument("output")
+def main(output):
     image = gpuhist.sample_image()
     model = gpuhist.fit(image, k=5)
     labels = model.predict(image, smooth=3)
@@ -23,4 +25,4 @@ def main(output: str):
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    main()

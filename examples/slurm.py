@@ -1,12 +1,18 @@
 """Segment a mosaic on SLURM, through dask-jobqueue. Both paths must be on shared storage."""
 
-import typer
+import click
 from dask_jobqueue import SLURMCluster
 
 import gpuhist
 
 
-def main(mosaic: str, output: str, interface: str = "ib0", jobs: int = 4, cores: int = 16):
+@click.command()
+@click.argument("mosaic")
+@click.argument("output")
+@click.option("--interface", default="ib0")
+@click.option("--jobs", default=4)
+@click.option("--cores", default=16)
+def main(mosaic, output, interface, jobs, cores):
     """Dask has no authentication, so INTERFACE should be the cluster's private network."""
     job = {"cores": cores, "processes": 1, "memory": f"{cores + 1}GB", "walltime": "01:00:00"}
     scheduler = {"dashboard_address": "127.0.0.1:0"}
@@ -20,4 +26,4 @@ def main(mosaic: str, output: str, interface: str = "ib0", jobs: int = 4, cores:
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    main()

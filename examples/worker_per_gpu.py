@@ -1,12 +1,18 @@
 """Segment a mosaic on this machine, with one Dask worker for each GPU."""
 
+import click
 import distributed
-import typer
 
 import gpuhist
 
 
-def main(mosaic: str, output: str, gpus: str = "0", threads: int = 8, k: int = 5):
+@click.command()
+@click.argument("mosaic")
+@click.argument("output")
+@click.option("--gpus", default="0")
+@click.option("--threads", default=8)
+@click.option("--k", default=5)
+def main(mosaic, output, gpus, threads, k):
     """GPUS lists device numbers, such as 0,1,2,3. Each worker's THREADS decode for its GPU."""
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     workers = {
@@ -22,4 +28,4 @@ def main(mosaic: str, output: str, gpus: str = "0", threads: int = 8, k: int = 5
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    main()

@@ -96,7 +96,7 @@ def test_help_and_version_import_nothing_heavy(cli):
     assert cli("--version").stdout.split() == ["gpuhist", gpuhist.__version__]
     shown = cli("segment", "--help", env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
     assert "gpuhist segment ortho.tif" in shown.stdout
-    assert "typer" in shown.stderr
+    assert "click" in shown.stderr
     assert "numpy" not in shown.stderr
 
 

@@ -15,8 +15,8 @@ import numpy as np
 import pytest
 import shapely
 import xarray
+from click.testing import CliRunner
 from numpy.testing import assert_array_equal
-from typer.testing import CliRunner
 
 import gpuhist
 from gpuhist.cli.commands import app

@@ -10,7 +10,7 @@ from dataclasses import fields
 import numpy as np
 import pytest
 import rasterio.shutil
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import gpuhist
 from gpuhist import OptionError, OutputError
@@ -91,9 +91,7 @@ def test_numpys_scalars_are_welcome():
     assert model == gpuhist.fit(IMAGE, 2, clip=False, bands=2, scale=2)
 
 
-@pytest.mark.parametrize(
-    "name", ["", *(command.callback.__name__ for command in app.registered_commands)]
-)
+@pytest.mark.parametrize("name", ["", *app.commands])
 def test_the_commands_help_shows_no_python(name):
     shown = invoke(f"{name} --help").output
     assert "gpuhist" in shown

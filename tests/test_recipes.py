@@ -11,9 +11,9 @@ import geopandas
 import numpy as np
 import pytest
 import shapely
+from click.testing import CliRunner
 from numpy.testing import assert_array_equal
 from scipy import ndimage
-from typer.testing import CliRunner
 
 import gpuhist
 from gpuhist.cli.commands import app

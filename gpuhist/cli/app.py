@@ -1,13 +1,13 @@
-"""The program, and how a function becomes one of its commands."""
+"""The program, and how a function becomes one of its commands.
 
-import inspect
+It is built on Click, which rasterio loads anyway. Typer would add a fifth to each start-up.
+"""
+
 from collections.abc import Callable, Iterable
 from functools import wraps
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-from typer import Argument, Option
-from typer.core import TyperCommand, TyperGroup
+import rich_click as click
 
 from gpuhist import __version__
 from gpuhist.cli.spelling import flag, respelled
@@ -16,61 +16,42 @@ from gpuhist.core.values import FLAG
 from gpuhist.errors import OptionError
 
 Command = Callable[..., None]
-Inputs = Annotated[
-    list[str], Argument(metavar="INPUT", help="Files, folders, Zarr stores or URLs.")
-]
-AsJson = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
-Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only errors, notes and --json.")]
+Decorator = Callable[[Command], Command]
 
+COMMANDS = "segment batch fit sieve polygons stats evaluate distance sample doctor"
+INTERRUPTED = 130  # the shell's code for Ctrl-C
 
-class _Command(TyperCommand):
-    def get_params(self, ctx: Any) -> list[Any]:
-        return _without_types(super().get_params(ctx))
-
-
-class _Group(TyperGroup):
-    def get_params(self, ctx: Any) -> list[Any]:
-        return _without_types(super().get_params(ctx))
-
-
-def _without_types(parameters: list[Any]) -> list[Any]:
-    """Typer has no setting to keep Python's types, such as <bool>, out of the help."""
-    for parameter in parameters:
-        parameter.display_type = lambda ctx: ""
-    return parameters
-
-
-app = typer.Typer(
-    cls=_Group,
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+json_option: Decorator = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON object on standard output."
+)
+quiet_option: Decorator = click.option(
+    "--quiet", "-q", is_flag=True, help="Print only errors, notes and --json."
 )
 
 
-def output_option(text: str) -> Any:
-    return Option("--output", "-o", metavar="PATH", help=text)
+def _paths_argument(name: str, form: str, text: str) -> Decorator:
+    return click.argument(name, nargs=-1, required=True, metavar=form, help=text)
+
+
+inputs_argument = _paths_argument("inputs", "INPUT...", "Files, folders, Zarr stores or URLs.")
+maps_argument = _paths_argument("maps", "MAP...", "A class map, or the files of one.")
+
+
+def output_option(text: str, required: bool = True) -> Decorator:
+    return click.option("--output", "-o", required=required, metavar="PATH", help=text)
 
 
 def _epilog(*examples: str) -> str:
     return "\n\n".join(["Examples:", *(f"gpuhist {example}" for example in examples)])
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"gpuhist {__version__}")
-        raise typer.Exit
-
-
-@app.callback(
-    epilog=_epilog("sample sample.tif", "segment sample.tif -o classes.tif -k 5 --smooth 3")
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog=_epilog("sample sample.tif", "segment sample.tif -o classes.tif -k 5 --smooth 3"),
 )
-def _overview(
-    version: Annotated[
-        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
+@click.command_panel("Commands", commands=COMMANDS.split())
+@click.version_option(__version__, message="gpuhist %(version)s", help="Show the version.")
+def app() -> None:
     """Class maps of orthophoto mosaics, by k-means over their histogram."""
 
 
@@ -82,20 +63,22 @@ def command(*examples: str, options: Iterable[str] = ()) -> Callable[[Command], 
         @wraps(function)
         def run(**given: Any) -> None:
             typed = {name: given.pop(name) for name in names}
-            function(
-                **given, **{n: _read(n, text) for n, text in typed.items() if text is not None}
-            )
+            try:
+                function(
+                    **given, **{n: _read(n, text) for n, text in typed.items() if text is not None}
+                )
+            except KeyboardInterrupt:
+                raise SystemExit(INTERRUPTED) from None
 
-        own = inspect.signature(function).parameters.values()
-        parameters = [p for p in own if p.kind != p.VAR_KEYWORD] + list(map(_parameter, names))
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        app.command(cls=_Command, epilog=_epilog(*examples))(run)
+        arguments = click.RichOptionPanel("Arguments", column_types=["required", "metavar", "help"])
+        first = [arguments, click.RichOptionPanel("Options")]
+        added = app.command(epilog=_epilog(*examples), panels=first)(run)
+        added.params.extend(map(_option, names))
 
     return add
 
 
-def _parameter(name: str) -> inspect.Parameter:
+def _option(name: str) -> click.RichOption:
     kind, form, text, default = OPTIONS[name]
     flags = [flag(name), "--k"] if name == "k" else [flag(name)]
     if default == "True":
@@ -103,15 +86,13 @@ def _parameter(name: str) -> inspect.Parameter:
         text += " Default: on."
     elif default and kind is not FLAG:
         text += f" Default: {default}.".replace('"', "")
-    option = Option(
-        *flags,
+    return click.RichOption(
+        flags,
+        is_flag=kind is FLAG,
+        default=None,
         metavar=form or None,
         help=respelled(text).replace("\n", " "),
-        rich_help_panel=next(title for title, group in GROUPS.items() if name in group),
-    )
-    annotation: Any = Annotated[(bool if kind is FLAG else str) | None, option]
-    return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+        panel=next(title for title, group in GROUPS.items() if name in group),
     )
 
 

@@ -2,9 +2,8 @@
 
 from importlib import import_module
 
+from gpuhist.cli.app import COMMANDS
 from gpuhist.cli.app import app as app
 
-_IN_ORDER = "segment batch fit sieve polygons stats evaluate distance sample doctor"
-
-for name in _IN_ORDER.split():
+for name in COMMANDS.split():
     import_module(f"{__name__}.{name}")

@@ -2,12 +2,18 @@
 
 from collections import Counter
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+from rich_click import option
 
 import gpuhist
-from gpuhist.cli.app import AsJson, Inputs, Quiet, command, output_option
+from gpuhist.cli.app import (
+    command,
+    inputs_argument,
+    json_option,
+    output_option,
+    quiet_option,
+)
 from gpuhist.cli.spelling import respelled
 from gpuhist.cli.terminal import print_json, progress_bars, say, show_classes
 from gpuhist.core.locations import absolute
@@ -29,14 +35,17 @@ from gpuhist.core.settings import FitOptions
         *FitOptions.__annotations__,
     ],
 )
+@inputs_argument
+@output_option("The folder for the maps and summary.csv.")
+@option("--stats", metavar="CSV", help="Write the totals of one model's classes.")
+@json_option
+@quiet_option
 def batch(
-    inputs: Inputs,
-    output: Annotated[str, output_option("The folder for the maps and summary.csv.")],
-    stats: Annotated[
-        str | None, typer.Option(metavar="CSV", help="Write the totals of one model's classes.")
-    ] = None,
-    as_json: AsJson = False,
-    quiet: Quiet = False,
+    inputs: tuple[str, ...],
+    output: str,
+    stats: str | None,
+    as_json: bool,
+    quiet: bool,
     **options: Any,
 ) -> None:
     """Write a map for each image. A rerun skips what is done."""
@@ -67,4 +76,4 @@ def batch(
             ", ".join(f"{n:,} {status}" for status, n in statuses.items())
             + f"; see {result.summary}"
         )
-    raise typer.Exit(1 if result.failed else 0)
+    raise SystemExit(1 if result.failed else 0)

@@ -1,9 +1,15 @@
 """gpuhist distance"""
 
-from typing import Annotated, Any
+from typing import Any
 
 import gpuhist
-from gpuhist.cli.app import AsJson, Inputs, Quiet, command, output_option
+from gpuhist.cli.app import (
+    command,
+    inputs_argument,
+    json_option,
+    output_option,
+    quiet_option,
+)
 from gpuhist.cli.terminal import print_json, progress_bars, say
 from gpuhist.core.settings import ReadOptions
 
@@ -12,12 +18,12 @@ from gpuhist.core.settings import ReadOptions
     "distance ortho.tif -o distance.tif",
     options=["clip", "overwrite", *ReadOptions.__annotations__],
 )
+@inputs_argument
+@output_option("The distance map: .tif, .zarr or .png.")
+@json_option
+@quiet_option
 def distance(
-    inputs: Inputs,
-    output: Annotated[str, output_option("The distance map: .tif, .zarr or .png.")],
-    as_json: AsJson = False,
-    quiet: Quiet = False,
-    **options: Any,
+    inputs: tuple[str, ...], output: str, as_json: bool, quiet: bool, **options: Any
 ) -> None:
     """Write each pixel's distance from the mean colour, as levels 0 to 255."""
     with progress_bars(quiet) as progress:

@@ -1,11 +1,12 @@
 """gpuhist doctor"""
 
-from gpuhist.cli.app import AsJson, command
+from gpuhist.cli.app import command, json_option
 from gpuhist.cli.terminal import print_json
 
 
 @command("doctor --json")
-def doctor(as_json: AsJson = False) -> None:
+@json_option
+def doctor(as_json: bool) -> None:
     """Show versions and devices, and why CUDA is or is not in use."""
     from gpuhist.cli.installation import findings
 

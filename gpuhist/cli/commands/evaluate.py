@@ -1,12 +1,17 @@
 """gpuhist evaluate"""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Option
+from rich_click import argument, option
 
 import gpuhist
-from gpuhist.cli.app import AsJson, Quiet, command, output_option
+from gpuhist.cli.app import (
+    command,
+    json_option,
+    output_option,
+    quiet_option,
+)
 from gpuhist.cli.tables import show_table
 from gpuhist.cli.terminal import print_json, printable, progress_bars, say
 from gpuhist.core.locations import shown
@@ -29,23 +34,31 @@ _MOST_SHOWN = 30  # classes
     "evaluate 2026.tif 2020.tif --match none --zones plots.gpkg -o change.csv",
     options=["field", "match", "zones", "within", "memory", "scheduler", "overwrite"],
 )
+@argument("labels", metavar="MAP", help="The class map.")
+@argument("reference", metavar="TRUTH", help="Points, polygons, or a raster of classes or colours.")
+@output_option("Each pair of classes: .csv or .gpkg.", required=False)
+@option(
+    "--ignore",
+    multiple=True,
+    metavar="VALUE|#RRGGBB",
+    help="True values to leave out; repeat it, or use commas.",
+)
+@json_option
+@quiet_option
 def evaluate(
-    labels: Annotated[str, Argument(metavar="MAP", help="The class map.")],
-    truth: Annotated[str, Argument(help="Points, polygons, or a raster of classes or colours.")],
-    output: Annotated[str | None, output_option("Each pair of classes: .csv or .gpkg.")] = None,
-    ignore: Annotated[
-        list[str] | None,
-        Option(metavar="VALUE|#RRGGBB", help="True values to leave out; repeat it, or use commas."),
-    ] = None,
-    as_json: AsJson = False,
-    quiet: Quiet = False,
+    labels: str,
+    reference: str,
+    output: str | None,
+    ignore: tuple[str, ...],
+    as_json: bool,
+    quiet: bool,
     **options: Any,
 ) -> None:
     """Score a class map against the truth, or tabulate its change."""
-    ignored = [_value(word.strip()) for listed in ignore or () for word in listed.split(",")]
+    ignored = [_value(word.strip()) for listed in ignore for word in listed.split(",")]
     with progress_bars(quiet) as progress:
         scores = gpuhist.evaluate(
-            labels, truth, output, ignore=ignored, progress=progress, **options
+            labels, reference, output, ignore=ignored, progress=progress, **options
         )
     if as_json:
         print_json(scores.to_dict())

@@ -1,8 +1,14 @@
 """gpuhist fit"""
 
-from typing import Annotated, Any
+from typing import Any
 
-from gpuhist.cli.app import AsJson, Inputs, Quiet, command, output_option
+from gpuhist.cli.app import (
+    command,
+    inputs_argument,
+    json_option,
+    output_option,
+    quiet_option,
+)
 from gpuhist.cli.terminal import print_json, progress_bars, say, show_classes
 from gpuhist.core.locations import shown
 from gpuhist.core.settings import FitOptions
@@ -13,13 +19,11 @@ from gpuhist.core.settings import FitOptions
     "fit dsm.tif -o model.json -k auto",
     options=["k", "overwrite", *FitOptions.__annotations__],
 )
-def fit(
-    inputs: Inputs,
-    output: Annotated[str, output_option("The model, as JSON.")],
-    as_json: AsJson = False,
-    quiet: Quiet = False,
-    **options: Any,
-) -> None:
+@inputs_argument
+@output_option("The model, as JSON.")
+@json_option
+@quiet_option
+def fit(inputs: tuple[str, ...], output: str, as_json: bool, quiet: bool, **options: Any) -> None:
     """Fit a model, for segment --model and batch --model."""
     from gpuhist.api.commands import fit_to_file
 

@@ -1,20 +1,24 @@
 """gpuhist polygons"""
 
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Argument
-
-from gpuhist.cli.app import AsJson, Quiet, command, output_option
+from gpuhist.cli.app import (
+    command,
+    json_option,
+    maps_argument,
+    output_option,
+    quiet_option,
+)
 from gpuhist.cli.terminal import print_json, progress_bars, say
 
 
 @command("polygons classes.tif -o classes.gpkg", options=["memory", "scheduler", "overwrite"])
+@maps_argument
+@output_option("The polygons: .gpkg, .fgb or .geojson.")
+@json_option
+@quiet_option
 def polygons(
-    maps: Annotated[list[str], Argument(metavar="MAP", help="A class map, or the files of one.")],
-    output: Annotated[str, output_option("The polygons: .gpkg, .fgb or .geojson.")],
-    as_json: AsJson = False,
-    quiet: Quiet = False,
-    **options: Any,
+    maps: tuple[str, ...], output: str, as_json: bool, quiet: bool, **options: Any
 ) -> None:
     """Write each patch of a class map as a polygon."""
     from gpuhist.api import patches

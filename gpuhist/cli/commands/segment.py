@@ -1,11 +1,17 @@
 """gpuhist segment"""
 
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Option
+from rich_click import option
 
-from gpuhist.cli.app import AsJson, Inputs, Quiet, command, output_option
+from gpuhist.cli.app import (
+    command,
+    inputs_argument,
+    json_option,
+    output_option,
+    quiet_option,
+)
 from gpuhist.cli.spelling import respelled
 from gpuhist.cli.terminal import print_json, progress_bars, say, show_classes
 from gpuhist.core.settings import FitOptions
@@ -23,16 +29,21 @@ from gpuhist.errors import require_extra
         *FitOptions.__annotations__,
     ],
 )
+@inputs_argument
+@output_option("The class map: .tif, .zarr or .png.")
+@option("--report", metavar="HTML", help="Write a page to look at.")
+@option("--stats", metavar="CSV", help="Write the table of classes, or of --zones.")
+@option("--polygons", metavar="GPKG", help="Write polygons too.")
+@json_option
+@quiet_option
 def segment(
-    inputs: Inputs,
-    output: Annotated[str, output_option("The class map: .tif, .zarr or .png.")],
-    report: Annotated[str | None, Option(metavar="HTML", help="Write a page to look at.")] = None,
-    stats: Annotated[
-        str | None, Option(metavar="CSV", help="Write the table of classes, or of --zones.")
-    ] = None,
-    polygons: Annotated[str | None, Option(metavar="GPKG", help="Write polygons too.")] = None,
-    as_json: AsJson = False,
-    quiet: Quiet = False,
+    inputs: tuple[str, ...],
+    output: str,
+    report: str | None,
+    stats: str | None,
+    polygons: str | None,
+    as_json: bool,
+    quiet: bool,
     **options: Any,
 ) -> None:
     """Write the class map of one mosaic, however many files it is in."""

@@ -1,10 +1,14 @@
 """gpuhist sieve"""
 
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Argument
-
-from gpuhist.cli.app import AsJson, Quiet, command, output_option
+from gpuhist.cli.app import (
+    command,
+    json_option,
+    maps_argument,
+    output_option,
+    quiet_option,
+)
 from gpuhist.cli.terminal import print_json, progress_bars, say
 from gpuhist.errors import OptionError
 
@@ -13,13 +17,11 @@ from gpuhist.errors import OptionError
     "sieve classes.tif -o clean.tif --min-area 2m2",
     options=["min_area", "memory", "scheduler", "overwrite"],
 )
-def sieve(
-    maps: Annotated[list[str], Argument(metavar="MAP", help="A class map, or the files of one.")],
-    output: Annotated[str, output_option("The sieved map: .tif, .zarr or .png.")],
-    as_json: AsJson = False,
-    quiet: Quiet = False,
-    **options: Any,
-) -> None:
+@maps_argument
+@output_option("The sieved map: .tif, .zarr or .png.")
+@json_option
+@quiet_option
+def sieve(maps: tuple[str, ...], output: str, as_json: bool, quiet: bool, **options: Any) -> None:
     """Merge the small patches of a class map into their neighbours."""
     if "min_area" not in options:
         raise OptionError("sieve needs the least area of a patch, as in `min_area='2m2'`")

@@ -2,11 +2,16 @@
 
 import math
 from itertools import islice
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Argument
+from rich_click import argument
 
-from gpuhist.cli.app import AsJson, Quiet, command, output_option
+from gpuhist.cli.app import (
+    command,
+    json_option,
+    output_option,
+    quiet_option,
+)
 from gpuhist.cli.tables import show_table
 from gpuhist.cli.terminal import print_json, progress_bars, say
 from gpuhist.core.locations import shown
@@ -19,13 +24,11 @@ _ROWS_SHOWN = 20
     "stats classes.tif --zones parcels.gpkg -o areas.csv",
     options=["zones", "within", "memory", "scheduler", "overwrite"],
 )
-def stats(
-    source: Annotated[str, Argument(metavar="MAP", help="One band of classes.")],
-    output: Annotated[str | None, output_option("The table: .csv or .gpkg.")] = None,
-    as_json: AsJson = False,
-    quiet: Quiet = False,
-    **options: Any,
-) -> None:
+@argument("source", metavar="MAP", help="One band of classes.")
+@output_option("The table: .csv or .gpkg.", required=False)
+@json_option
+@quiet_option
+def stats(source: str, output: str | None, as_json: bool, quiet: bool, **options: Any) -> None:
     """Count each class's pixels and area, in a whole map or in each zone."""
     from gpuhist.api.zones import stats
 
