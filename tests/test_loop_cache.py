@@ -200,6 +200,44 @@ def test_eight_cold_processes_share_one_cache(tmp_path):
     assert afterwards == {"labels": [[3, 1, 2, 3]] * 8, "compiled": False}
 
 
+SELF_RELIANT = """
+import json, sys
+import numpy as np
+from gpuhist.backends.cpu.jit import kernel
+
+@kernel
+def padded(values):
+    out = np.zeros(3, values.dtype)
+    out[:2] = values
+    return out
+
+@kernel
+def total(values):
+    return padded(values).sum()
+
+try:
+    padded(np.arange(5))
+except ValueError as error:
+    refusal = str(error)
+found = padded(np.array([4, 5])).tolist()
+has_compiler = "numba.np.arrayobj" in sys.modules
+added = int(total(np.array([4, 5]))) if sys.argv[1:] else None
+print(json.dumps([found, "(5,)" in refusal, has_compiler, added]))
+"""
+
+
+def test_a_loaded_loop_allocates_and_raises_without_the_compiler_and_links_into_a_new_one(tmp_path):
+    (script := tmp_path / "script.py").write_text(SELF_RELIANT)
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache"), "PYTHONPATH": str(ROOT)}
+
+    def run(*words):
+        printed = subprocess.check_output([sys.executable, script, *words], env=environment)
+        return json.loads(printed)
+
+    assert run() == [[4, 5, 0], True, True, None]
+    assert [run("total"), run("total")] == [[[4, 5, 0], True, False, 9]] * 2
+
+
 def test_the_numba_under_test_is_the_newest_that_users_can_get():
     """The cache leans on private names, so the ceiling may rise only with a run of these tests."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]

@@ -7,7 +7,6 @@ a digest of all that went into its code. Whatever fails that seal is a miss.
 
 import hashlib
 import inspect
-import pickle
 import sys
 import uuid
 from collections.abc import Iterator
@@ -19,10 +18,9 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
-from numba.core.runtime import rtsys
-from numba.core.serialize import dumps
 from numba.misc.appdirs import user_cache_dir
+
+from gpuhist.backends.cpu import loop_code
 
 MOST_ENTRIES = 1000  # in a folder; the oldest go first
 _SEAL_BYTES = 32
@@ -41,20 +39,18 @@ class _LoopCache(NullCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         name = self._entry_name(signature, context.codegen())
-        # Readying the whole compiler takes longer than a small job. Loading needs only the runtime.
-        rtsys.initialize(context)
         for folder in self._folders():
             with suppress(OSError):
                 entry = (folder / name).read_bytes()
                 seal, code = entry[:_SEAL_BYTES], entry[_SEAL_BYTES:]
                 if seal == _seal(name, code):
-                    return CompileResult._rebuild(context, *pickle.loads(code))
+                    return loop_code.loaded(code, context)
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         if compiled.library.has_dynamic_globals:  # addresses, which hold only in this process
             return
-        name, code = self._entry_name(signature, compiled.codegen), dumps(compiled._reduce())
+        name, code = self._entry_name(signature, compiled.codegen), loop_code.stored(compiled)
         for folder in self._folders():
             with suppress(OSError):
                 _store(folder / name, _seal(name, code) + code)
@@ -69,7 +65,7 @@ class _LoopCache(NullCache):  # type: ignore[misc]
 
     def _entry_name(self, signature: Any, codegen: Any) -> str:
         arguments = [(str(kind), getattr(kind, "fields", None)) for kind in signature]
-        versions = sys.version, numba.__version__, np.__version__
+        versions = loop_code.FORMAT, sys.version, numba.__version__, np.__version__
         options = numba.config.OPT, numba.config.BOUNDSCHECK, numba.config.USING_SVML
         processor = codegen.magic_tuple()
         recipe = arguments, versions, options, processor, list(_ingredients(self._loop, set()))
