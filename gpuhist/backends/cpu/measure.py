@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuhist.backends.cpu.jit import Lanes, flat, flat_block, kernel, lanes
+from gpuhist.backends.cpu.jit import Lanes, flat, flat_block, inlined, kernel, lanes
 from gpuhist.backends.cpu.project import squared_distance
 from gpuhist.core.blocks import Array, Block, HostArray
 from gpuhist.core.rules import has_levels
 
 _RUN = 2048  # floats are summed in runs of this length, so it decides their last bits
 _VALUES_IN_CACHE = 4096  # integers sum alike in any order, so their runs fit the first-level cache
+_PADDING = 16  # or the planes would compete for one set of that cache
+_SHUFFLED_BANDS = 6  # the compiler parts up to this many by shuffles, and more very slowly
 
 
 def value_range(block: Block) -> tuple[HostArray, HostArray]:
@@ -60,16 +62,23 @@ def _square_range(
 
 
 def moments(block: Block, origin: HostArray, products: bool) -> tuple[int, HostArray, HostArray]:
-    bands = len(origin)
-    exact = has_levels(block.pixels.dtype)
+    bands, exact = len(origin), has_levels(block.pixels.dtype)
+    even = bands + bands % 2
     sums = np.zeros(bands, np.int64 if exact else np.float64)
-    crossed = np.zeros((bands, bands), sums.dtype)
+    crossed = np.zeros((even, even), sums.dtype)
     run = max(64, _VALUES_IN_CACHE // bands // 64 * 64) if exact else _RUN
-    planes = np.empty((bands, run), np.int32 if exact else np.float64)
+    planes = np.zeros((even, run + _PADDING), np.int32 if exact else np.float64)
     start = origin.astype(planes.dtype)
     _moments(*flat_block(block), lanes(bands), start, planes, sums, crossed if products else None)
     count = block.pixels.size // bands if block.valid is None else np.count_nonzero(block.valid)
-    return int(count), sums, crossed
+    lower = crossed[:bands, :bands]
+    return int(count), sums, np.where(np.tri(bands, dtype=bool), lower, lower.T)
+
+
+@inlined
+def _offset(pixels: Array, valid: Array | None, pixel: int, at: int, origin: float) -> float:
+    value: float = pixels[np.uintp(at)] - origin
+    return value if (True if valid is None else valid[np.uintp(pixel)]) else 0
 
 
 @kernel
@@ -82,27 +91,45 @@ def _moments(
     sums: Array,
     products: Array | None,
 ) -> None:
-    bands = len(few) or origin.size
+    bands, length = len(few) or origin.size, planes.shape[1] - _PADDING
     size = pixels.size // bands
-    for start in range(0, size, planes.shape[1]):
-        run = min(planes.shape[1], size - start)
-        for i in range(run):
-            counted = True if valid is None else valid[np.uintp(start + i)]
+    for start in range(0, size, length):
+        run = min(length, size - start)
+        if bands <= _SHUFFLED_BANDS:
+            for i in range(run):
+                for band in range(bands):
+                    at = (start + i) * bands + band
+                    planes[band, i] = _offset(pixels, valid, start + i, at, origin[band])
+        else:
             for band in range(bands):
-                value = pixels[np.uintp((start + i) * bands + band)] - origin[band]
-                planes[band, i] = value if counted else 0
+                own, plane, zero = pixels[start * bands + band :], planes[band], origin[band]
+                for i in range(run):
+                    plane[i] = _offset(own, valid, start + i, i * bands, zero)
         for band in range(bands):
             total = sums.dtype.type(0)
             for i in range(run):
                 total += planes[band, i]
             sums[band] += total
-            if products is not None:
-                for other in range(band + 1):
-                    total = sums.dtype.type(0)
-                    for i in range(run):
-                        total += planes[band, i] * planes[other, i]
-                    products[band, other] += total
-                    products[other, band] = products[band, other]
+        if products is not None:
+            _add_products(planes, run, products)
+
+
+@inlined
+def _add_products(planes: Array, run: int, products: Array) -> None:
+    """Two planes by two, which share their loads; and no sum of floats waits for another."""
+    for row in range(0, len(planes), 2):
+        for column in range(0, row + 1, 2):
+            a, b, c, d = planes[row], planes[row + 1], planes[column], planes[column + 1]
+            ac = ad = bc = bd = products.dtype.type(0)
+            for i in range(run):
+                ac += a[i] * c[i]
+                ad += a[i] * d[i]
+                bc += b[i] * c[i]
+                bd += b[i] * d[i]
+            products[row, column] += ac
+            products[row, column + 1] += ad
+            products[row + 1, column] += bc
+            products[row + 1, column + 1] += bd
 
 
 def class_sums(pixels: Array, labels: Array, classes: int) -> tuple[HostArray, HostArray]:
