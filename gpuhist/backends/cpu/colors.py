@@ -64,8 +64,8 @@ def color_counter(pixels: int, correlated: bool) -> _SortingCounter | _TableCoun
 @kernel
 def encode_colors(pixels: Array, codes: Array) -> None:
     for i in range(codes.size):
-        red, green, blue = _color_at(pixels, i)
-        codes[i] = _code(red, green, blue)
+        red, green, blue = color_at(pixels, i)
+        codes[i] = color_code(red, green, blue)
 
 
 @kernel
@@ -109,13 +109,13 @@ def _place(red: np.uint8, green: np.uint8, blue: np.uint8, shear: np.uint8) -> n
 
 
 @inlined
-def _color_at(pixels: Array, i: int) -> tuple[np.uint8, np.uint8, np.uint8]:
+def color_at(pixels: Array, i: int) -> tuple[np.uint8, np.uint8, np.uint8]:
     at = np.uintp(3 * i)
     return pixels[at], pixels[at + np.uintp(1)], pixels[at + np.uintp(2)]
 
 
 @inlined
-def _code(red: np.uint8, green: np.uint8, blue: np.uint8) -> np.uint32:
+def color_code(red: np.uint8, green: np.uint8, blue: np.uint8) -> np.uint32:
     return np.uint32(np.uint32(red) << 16 | np.uint32(green) << 8 | blue)
 
 
@@ -128,14 +128,14 @@ def _count(
         run, own = min(_RUN, pixels.size // 3 - start), pixels[3 * start :]
         least, greatest = np.uint32(256 * _PLANE), np.uint32(0)
         for i in range(run):
-            red, green, blue = _color_at(own, i)
+            red, green, blue = color_at(own, i)
             place = places[i] = _place(red, green, blue, shear)
             least, greatest = min(least, place), max(greatest, place)
         if least == greatest:  # in a flat run, each addition would wait for the last
             total = table[least] + (run if valid is None else valid[start : start + run].sum())
             wraps = max(0, total - 1) // _CARRY
             table[least] = total - _CARRY * wraps
-            wrapped[found : found + wraps] = _code(own[0], own[1], own[2])
+            wrapped[found : found + wraps] = color_code(own[0], own[1], own[2])
             found += wraps
             continue
         for i in range(run):
@@ -145,8 +145,8 @@ def _count(
             table[place] += np.uint8(1)
             if table[place] == 0:
                 table[place] = 1
-                red, green, blue = _color_at(own, i)
-                wrapped[found] = _code(red, green, blue)
+                red, green, blue = color_at(own, i)
+                wrapped[found] = color_code(red, green, blue)
                 found += 1
     return found
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpuhist.backends.cpu.colors import color_at, color_code
 from gpuhist.backends.cpu.jit import flat, kernel
 from gpuhist.core.blocks import Array, HostArray
 from gpuhist.core.colors import SPACES, UNIT, lab_tables
@@ -80,7 +81,8 @@ def embed(colors: Array, space: str) -> Array:
 @kernel
 def _to_lab(colors: Array, light: Array, root: Array, points: Array) -> None:
     for i in range(points.shape[1]):
-        xyz = light[0, colors[3 * i]] + light[1, colors[3 * i + 1]] + light[2, colors[3 * i + 2]]
+        red, green, blue = color_at(colors, i)
+        xyz = light[0, red] + light[1, green] + light[2, blue]
         x, y, z = root[np.uint16(xyz)], root[np.uint16(xyz >> 16)], root[np.uint16(xyz >> 32)]
         points[0, i] = np.uint32(58 * y) // np.uint32(500)
         points[1, i] = x - y
@@ -90,9 +92,8 @@ def _to_lab(colors: Array, light: Array, root: Array, points: Array) -> None:
 @kernel
 def _to_opponent(colors: Array, table: Array, points: Array) -> None:
     for i in range(points.shape[1]):
-        at = np.uintp(3 * i)
-        red, green = np.int16(colors[at]), np.int16(colors[at + np.uintp(1)])
-        blue = np.int16(colors[at + np.uintp(2)])
+        color = color_at(colors, i)
+        red, green, blue = np.int16(color[0]), np.int16(color[1]), np.int16(color[2])
         points[0, i] = table[0, np.uintp(red + 2 * green + blue)]
         points[1, i] = table[1, np.uintp(red - green + MOST_RED)]
         points[2, i] = table[2, np.uintp(red + green - 2 * blue + MOST_YELLOW)]
@@ -101,8 +102,8 @@ def _to_opponent(colors: Array, table: Array, points: Array) -> None:
 @kernel
 def _from_keys(keys: Array, table: Array, points: Array) -> None:
     for i in range(points.shape[1]):
-        at = np.uintp(3 * i)
-        code = keys[at] << 16 | keys[at + np.uintp(1)] << 8 | keys[at + np.uintp(2)]
+        first, second, third = color_at(keys, i)
+        code = color_code(first, second, third)
         for axis in range(4):
             points[axis, i] = table[axis, np.uintp(code >> (18 - 6 * axis) & 63)]
 

@@ -5,6 +5,7 @@ Two sums share each 32-bit word, so a window's number of valid pixels costs noth
 
 import numpy as np
 
+from gpuhist.backends.cpu.colors import color_at
 from gpuhist.backends.cpu.jit import flat_block, inlined, kernel
 from gpuhist.core import buffers
 from gpuhist.core.blocks import Array, Block
@@ -89,8 +90,7 @@ def _read_row(
     """`colors` gets two words for each pixel: red with green, and blue with a count of one."""
     red_green, blue_count = colors[0, inset:], colors[1, inset:]
     for x in range(size):
-        at = np.uintp(3 * (start + x))
-        red, green, blue = pixels[at], pixels[at + np.uintp(1)], pixels[at + np.uintp(2)]
+        red, green, blue = color_at(pixels, start + x)
         counts = True if valid is None else valid[np.uintp(start + x)]
         brightness[x] = red + 2 * green + blue if counts else _NODATA
         red_green[x] = red | green << 16 if counts else 0
