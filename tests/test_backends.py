@@ -180,7 +180,7 @@ KINDS = [
 ]
 
 
-@pytest.mark.parametrize(("dtype", "bands", "masked"), KINDS)
+@pytest.mark.parametrize(("dtype", "bands", "masked"), [*KINDS, ("float32", 7, True)])
 @given(case=cases)
 def test_moments_and_range(device, dtype, bands, masked, case):
     pixels, valid, block = make(device, case, dtype, bands, masked)

@@ -14,7 +14,7 @@ from numba.core.environment import Environment
 from numba.core.runtime import _nrt_python
 from numba.core.serialize import dumps
 
-FORMAT = 3
+FORMAT = 2
 _EMPTY_ENVIRONMENT = Environment({})
 
 
