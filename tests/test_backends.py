@@ -177,10 +177,11 @@ KINDS = [
     ("int16", 4, True),
     ("uint8", 6, False),
     ("float32", 3, True),
+    ("float32", 7, True),
 ]
 
 
-@pytest.mark.parametrize(("dtype", "bands", "masked"), [*KINDS, ("float32", 7, True)])
+@pytest.mark.parametrize(("dtype", "bands", "masked"), KINDS)
 @given(case=cases)
 def test_moments_and_range(device, dtype, bands, masked, case):
     pixels, valid, block = make(device, case, dtype, bands, masked)

@@ -28,8 +28,20 @@ def test_control_characters_are_spelled_out(tmp_path, cli, arguments, code):
     assert not re.search("[\x1b\x07\x9b\u202e]", done.stdout + done.stderr)
 
 
-def test_nor_do_they_come_back_in_a_usage_error(cli):
-    assert "\x1b" not in cli("doctor", NAME, code=2).stderr
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        [NAME],
+        [f"--{NAME}"],
+        ["doctor", NAME],
+        ["doctor", f"--{NAME}"],
+        ["sample", "a.tif", "--size", NAME],
+    ],
+)
+def test_nor_do_they_come_back_in_a_usage_error(cli, arguments):
+    shown = cli(*arguments, code=2).stderr
+    assert r"a\x1b[2J" in shown
+    assert not re.search("[\x1b\x07\x9b\u202e]", shown)
 
 
 def test_other_text_is_left_alone():

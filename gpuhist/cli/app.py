@@ -1,6 +1,6 @@
 """The program, and how a function becomes one of its commands.
 
-It is built on Click, which rasterio loads anyway. Typer would add a fifth to each start-up.
+It is built on Click, which rasterio loads anyway. Typer would load Pydantic at each start.
 """
 
 from collections.abc import Callable, Iterable
@@ -11,6 +11,7 @@ import rich_click as click
 
 from gpuhist import __version__
 from gpuhist.cli.spelling import flag, respelled
+from gpuhist.cli.terminal import printable
 from gpuhist.core.options import GROUPS, OPTIONS
 from gpuhist.core.values import FLAG
 from gpuhist.errors import OptionError
@@ -19,7 +20,7 @@ Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
 
 COMMANDS = "segment batch fit sieve polygons stats evaluate distance sample doctor"
-INTERRUPTED = 130  # the shell's code for Ctrl-C
+_INTERRUPTED = 130  # the shell's code for Ctrl-C
 
 json_option: Decorator = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object on standard output."
@@ -45,7 +46,18 @@ def _epilog(*examples: str) -> str:
     return "\n\n".join(["Examples:", *(f"gpuhist {example}" for example in examples)])
 
 
+class _Program(click.RichGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:  # it may quote an argument, which may be any file's name
+            raise click.UsageError(printable(error.format_message()), error.ctx) from None
+        except KeyboardInterrupt:
+            raise SystemExit(_INTERRUPTED) from None
+
+
 @click.group(
+    cls=_Program,
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog=_epilog("sample sample.tif", "segment sample.tif -o classes.tif -k 5 --smooth 3"),
 )
@@ -63,12 +75,9 @@ def command(*examples: str, options: Iterable[str] = ()) -> Callable[[Command], 
         @wraps(function)
         def run(**given: Any) -> None:
             typed = {name: given.pop(name) for name in names}
-            try:
-                function(
-                    **given, **{n: _read(n, text) for n, text in typed.items() if text is not None}
-                )
-            except KeyboardInterrupt:
-                raise SystemExit(INTERRUPTED) from None
+            function(
+                **given, **{n: _read(n, text) for n, text in typed.items() if text is not None}
+            )
 
         arguments = click.RichOptionPanel("Arguments", column_types=["required", "metavar", "help"])
         first = [arguments, click.RichOptionPanel("Options")]
