@@ -79,6 +79,7 @@ def command(*examples: str, options: Iterable[str] = ()) -> Callable[[Command], 
                 **given, **{n: _read(n, text) for n, text in typed.items() if text is not None}
             )
 
+        # The column shows TEXT for a metavar that is just its parameter's name in capitals.
         arguments = click.RichOptionPanel("Arguments", column_types=["required", "metavar", "help"])
         first = [arguments, click.RichOptionPanel("Options")]
         added = app.command(epilog=_epilog(*examples), panels=first)(run)

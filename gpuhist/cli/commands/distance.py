@@ -3,13 +3,7 @@
 from typing import Any
 
 import gpuhist
-from gpuhist.cli.app import (
-    command,
-    inputs_argument,
-    json_option,
-    output_option,
-    quiet_option,
-)
+from gpuhist.cli.app import command, inputs_argument, json_option, output_option, quiet_option
 from gpuhist.cli.terminal import print_json, progress_bars, say
 from gpuhist.core.settings import ReadOptions
 

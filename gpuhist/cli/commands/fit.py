@@ -2,13 +2,7 @@
 
 from typing import Any
 
-from gpuhist.cli.app import (
-    command,
-    inputs_argument,
-    json_option,
-    output_option,
-    quiet_option,
-)
+from gpuhist.cli.app import command, inputs_argument, json_option, output_option, quiet_option
 from gpuhist.cli.terminal import print_json, progress_bars, say, show_classes
 from gpuhist.core.locations import shown
 from gpuhist.core.settings import FitOptions

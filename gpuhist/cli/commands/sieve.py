@@ -2,13 +2,7 @@
 
 from typing import Any
 
-from gpuhist.cli.app import (
-    command,
-    json_option,
-    maps_argument,
-    output_option,
-    quiet_option,
-)
+from gpuhist.cli.app import command, json_option, maps_argument, output_option, quiet_option
 from gpuhist.cli.terminal import print_json, progress_bars, say
 from gpuhist.errors import OptionError
 

@@ -6,12 +6,7 @@ from typing import Any
 
 from rich_click import argument
 
-from gpuhist.cli.app import (
-    command,
-    json_option,
-    output_option,
-    quiet_option,
-)
+from gpuhist.cli.app import command, json_option, output_option, quiet_option
 from gpuhist.cli.tables import show_table
 from gpuhist.cli.terminal import print_json, progress_bars, say
 from gpuhist.core.locations import shown
